@@ -1,0 +1,1 @@
+"""The world-model agent, its checkpoints, and the SB3 baselines."""
