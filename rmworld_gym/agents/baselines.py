@@ -61,7 +61,7 @@ def baseline_settings(name: str, env_id: str | None, **settings: Any) -> dict[st
     if borrowed is not None and borrowed not in entries:
         raise ValueError(f"RL Zoo has no {name} entry {borrowed!r}; choose from {', '.join(entries)}")
     entry = entries.get(borrowed or env_id or "default", entries["default"])
-    merged = copy.deepcopy({**entry, **baseline.overrides}) | settings
+    merged = copy.deepcopy({**entry, **baseline.overrides, **settings})  # SB3 writes into policy_kwargs.
     # A new rate keeps Zoo's schedule, so that a sweep varies one thing.
     if _is_schedule(entry.get("learning_rate")) and isinstance(merged["learning_rate"], float):
         merged["learning_rate"] = f"lin_{merged['learning_rate']}"

@@ -1,1 +1,39 @@
 """Training runs, comparisons, statistics and reports."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from rmworld_gym.experiments.study import Contestant, Study
+from rmworld_gym.experiments.study_file import load_study
+
+if TYPE_CHECKING:
+    from rmworld_gym.experiments.comparison import compare
+    from rmworld_gym.experiments.curves import plot_curves
+    from rmworld_gym.experiments.results import Results
+    from rmworld_gym.experiments.saved_policy import load_policy
+    from rmworld_gym.experiments.tables import print_results
+
+__all__ = [
+    "Contestant",
+    "Results",
+    "Study",
+    "compare",
+    "load_policy",
+    "load_study",
+    "plot_curves",
+    "print_results",
+]
+_LAZY = {
+    "Results": "results",
+    "compare": "comparison",
+    "load_policy": "saved_policy",
+    "plot_curves": "curves",
+    "print_results": "tables",
+}
+
+
+def __getattr__(name: str) -> Any:
+    # Loaded on first use, so that `rmworld --help` does not import torch.
+    if name in _LAZY:
+        return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,137 @@
+"""The kinds of contestant. An entrant travels to a worker and builds its policy there."""
+
+import copy
+import hashlib
+import inspect
+import pkgutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import cloudpickle
+import gymnasium as gym
+from stable_baselines3.common.base_class import BaseAlgorithm
+
+from rmworld_gym.agents.baselines import BASELINES, baseline_settings, make_baseline
+from rmworld_gym.experiments import fingerprint, saved_policy
+from rmworld_gym.experiments.environments import allow_local_imports
+from rmworld_gym.experiments.study import WORLD_MODEL, Contestant
+
+Builder = Callable[[Callable[[], gym.Env], int], Any]
+"""Takes a function that makes training envs, and a seed; returns the policy."""
+
+
+class Entrant(Protocol):
+    def identity(self) -> Any:
+        """All that decides its behaviour, for the cache key."""
+
+    def prepare(self) -> Builder:
+        """Import whatever the policy needs, before the clock starts."""
+
+
+@dataclass(frozen=True)
+class BaselineEntrant:
+    name: str
+    settings: Mapping[str, Any]
+
+    def identity(self) -> Any:
+        return [self.name, self.settings, fingerprint.version_of(BASELINES[self.name].package)]
+
+    def prepare(self) -> Builder:
+        BASELINES[self.name].load_class()
+        return lambda make_env, seed: make_baseline(self.name, make_env, seed, **self.settings)
+
+
+@dataclass(frozen=True)
+class FactoryEntrant:
+    target: str
+    settings: Mapping[str, Any]
+
+    def identity(self) -> Any:
+        return [self.target, self.settings, fingerprint.of_module(self.target.partition(":")[0])]
+
+    def prepare(self) -> Builder:
+        allow_local_imports()
+        try:
+            factory = pkgutil.resolve_name(self.target)
+        except (ImportError, AttributeError, ValueError) as error:
+            raise ValueError(f"cannot import {self.target}: {error}") from error
+        if not callable(factory):
+            raise ValueError(f"{self.target} must be a function of (env, seed)")
+        settings = copy.deepcopy(self.settings)  # What one run does to them must not reach the next.
+        if "seed" in inspect.signature(factory).parameters:  # It may be keyword-only, as our agent's is.
+            return lambda make_env, seed: factory(make_env(), seed=seed, **settings)
+        return lambda make_env, seed: factory(make_env(), seed, **settings)
+
+
+@dataclass(frozen=True)
+class FileEntrant:
+    files: dict[str, bytes]
+
+    def identity(self) -> Any:
+        return {name: hashlib.sha256(content).hexdigest() for name, content in self.files.items()}
+
+    def prepare(self) -> Builder:
+        policy = saved_policy.policy_from_files(self.files)
+        return lambda make_env, seed: policy
+
+
+@dataclass(frozen=True)
+class ObjectEntrant:
+    pickled: bytes
+    source: list[Any]
+
+    def identity(self) -> Any:
+        return [hashlib.sha256(self.pickled).hexdigest(), self.source]
+
+    def prepare(self) -> Builder:
+        policy = cloudpickle.loads(self.pickled)
+        return lambda make_env, seed: policy
+
+
+def trains(entrant: Entrant) -> bool:
+    """Files and live objects compete as they are."""
+    return isinstance(entrant, BaselineEntrant | FactoryEntrant)
+
+
+def make_entrant(contestant: Contestant, env_id: str, learning_rate: float | None = None) -> Entrant:
+    """Work out which kind `contestant` is, and refuse what could never run."""
+    agent, settings = contestant.agent, dict(contestant.settings)
+    if learning_rate is not None:
+        settings["learning_rate"] = float(learning_rate)
+    if not isinstance(agent, str):
+        return _object_entrant(agent, settings)
+    if agent in BASELINES:
+        # Resolved here, so that Zoo's values are part of the cache key.
+        return BaselineEntrant(agent, baseline_settings(agent, env_id, **settings) | {"zoo": "default"})
+    if agent.endswith(".zip"):
+        return _file_entrant(Path(agent), settings)
+    if agent == WORLD_MODEL or ":" in agent:
+        entrant = FactoryEntrant("rmworld_gym:WorldModelAgent" if agent == WORLD_MODEL else agent, settings)
+        entrant.prepare()
+        return entrant
+    choices = ", ".join([WORLD_MODEL, *BASELINES])
+    raise ValueError(f"unknown agent {agent!r}; choose {choices}, an SB3 .zip file or module:function")
+
+
+def _file_entrant(path: Path, settings: dict[str, Any]) -> FileEntrant:
+    statistics = settings.pop("vec_normalize", None)
+    if settings:
+        raise ValueError(f"a saved policy takes only the setting vec_normalize, not {min(settings)}")
+    saved_policy.algorithm_of(path).load_class()
+    files = {saved_policy.POLICY_FILE: path.read_bytes()}
+    if statistics is not None:
+        files[saved_policy.STATISTICS_FILE] = Path(statistics).read_bytes()
+    return FileEntrant(files)
+
+
+def _object_entrant(agent: Any, settings: dict[str, Any]) -> ObjectEntrant:
+    if settings:
+        raise ValueError(f"a live object takes no settings, but has {min(settings)}")
+    if isinstance(agent, BaseAlgorithm):  # Leave behind its env, its replay buffer and its open log files.
+        agent = saved_policy.FrozenPolicy(agent.policy, agent.get_vec_normalize_env())
+    try:
+        return ObjectEntrant(cloudpickle.dumps(agent), fingerprint.of_module(type(agent).__module__))
+    except Exception as error:
+        raise ValueError(f"cannot send it to a worker ({error}); use a module:function factory") from error

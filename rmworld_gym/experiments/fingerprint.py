@@ -1,0 +1,73 @@
+"""Hashes of the code and settings that a run's result depends on."""
+
+import hashlib
+import json
+import os
+import sys
+from importlib import import_module
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+PACKAGE = Path(__file__).parent.parent
+LIBRARIES = ("gymnasium", "mujoco", "numpy", "stable_baselines3", "torch")
+AGENT_LIBRARIES = ("clarabel", "cvxpy", "numba", "scipy")
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=_plain).encode()).hexdigest()[:24]
+
+
+def version_of(library: str) -> str:
+    """The release, without a build tag such as +cpu."""
+    return version(library).partition("+")[0]
+
+
+def of_libraries() -> dict[str, str]:
+    return {library: version_of(library) for library in LIBRARIES}
+
+
+def of_env(env_id: str, spec: gym.envs.registration.EnvSpec) -> list[Any]:
+    """The registration of an env, and the source that registers and defines it."""
+    entry = spec.entry_point
+    module = entry.partition(":")[0] if isinstance(entry, str) else getattr(entry, "__module__", "builtins")
+    if module.startswith("rmworld_gym.envs"):
+        code = [_of_files(PACKAGE / "envs")]
+    else:
+        modules = {module, env_id.partition(":")[0]} if ":" in env_id else {module}
+        code = [hashlib.sha256(_source(name)).hexdigest() for name in sorted(modules)]
+    return [spec.id, spec.max_episode_steps, code]
+
+
+def of_module(name: str) -> list[Any]:
+    """A module's source; with ours too if it mentions us, since it may build on our agent."""
+    source = _source(name)
+    parts: list[Any] = [hashlib.sha256(source).hexdigest()]
+    if name.partition(".")[0] == PACKAGE.name or PACKAGE.name.encode() in source:
+        parts += [_of_files(PACKAGE, skip=("cli", "experiments")), *map(version_of, AGENT_LIBRARIES)]
+    return parts
+
+
+def _source(name: str) -> bytes:
+    path = getattr(sys.modules.get(name) or import_module(name), "__file__", None)
+    return Path(path).read_bytes() if path and Path(path).is_file() else b""
+
+
+def _of_files(folder: Path, skip: tuple[str, ...] = ()) -> str:
+    names = [path.relative_to(folder) for path in folder.rglob("*") if path.suffix in (".py", ".xml")]
+    return digest(
+        {name.as_posix(): (folder / name).read_text("utf-8") for name in names if name.parts[0] not in skip}
+    )
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, type):
+        return [value.__module__, value.__qualname__, of_module(value.__module__)]
+    raise ValueError(f"settings must be plain data, not {value!r}; build it in a module:function factory")

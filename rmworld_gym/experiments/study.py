@@ -1,0 +1,155 @@
+"""What a comparison runs: its env, seeds and contestants."""
+
+import math
+import numbers
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+WORLD_MODEL = "world-model"
+FIRST_SWEEP_SEED = 1_000_000
+"""Sweeps count their seeds from here, above all seeds of the comparison itself."""
+MAX_STEPS = 10**9
+MAX_SEEDS = 1000
+MAX_EVALUATIONS = 10_000
+
+
+@dataclass(frozen=True)
+class Contestant:
+    name: str
+    """Its label in the results."""
+    agent: Any = None
+    """world-model, a baseline, an SB3 .zip, module:function or an object with predict. Default: the name."""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """Keyword arguments for the agent."""
+    steps: int | None = None
+    """Its step budget, if not the study's. With 0 it is evaluated once, untrained."""
+    eval_every: int | None = None
+    """Steps between its evaluations, if not the study's."""
+    learning_rates: Sequence[float] = ()
+    """Rates to sweep on separate seeds; the best one is compared."""
+    violation_penalty: float = 0.0
+    """This times info["cost"] is taken off its reward, in training only."""
+    save_policy: bool = False
+    """Keep the trained policy of every seed."""
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.name, str) and self.name.strip() and self.name.isprintable()):
+            raise ValueError(f"a contestant's name must be one line of text, not {self.name!r}")
+        if self.agent is None:
+            object.__setattr__(self, "agent", self.name)
+        where = f"contestant {self.name!r}:"
+        if not isinstance(self.agent, str) and not hasattr(self.agent, "predict"):
+            raise ValueError(f"{where} agent must be text or an object with predict, not {self.agent!r}")
+        _check_kind(f"{where} settings", self.settings, Mapping, "a table")
+        _check_kind(f"{where} save_policy", self.save_policy, bool, "true or false")
+        _check_kind(f"{where} learning_rates", self.learning_rates, list | tuple, "a list")
+        if reserved := {"seed", "env"} & set(self.settings):
+            raise ValueError(f"{where} {min(reserved)} is set by the study, not in settings")
+        if self.steps is not None:
+            _check_count(f"{where} steps", self.steps, 0, MAX_STEPS)
+        if self.eval_every is not None:
+            _check_count(f"{where} eval_every", self.eval_every, 1, MAX_STEPS)
+        if not all(_is_finite(rate) and rate > 0 for rate in self.learning_rates):
+            raise ValueError(f"{where} learning_rates must be positive numbers, not {self.learning_rates}")
+        if not (_is_finite(self.violation_penalty) and self.violation_penalty >= 0):
+            raise ValueError(f"{where} violation_penalty must be 0 or more, not {self.violation_penalty!r}")
+
+
+@dataclass(frozen=True)
+class Study:
+    env: str
+    """A Gymnasium id, or module:id for one that a module of yours registers."""
+    contestants: Sequence[Contestant]
+    """Who competes."""
+    env_args: Mapping[str, Any] = field(default_factory=dict)
+    """Keyword arguments for the env."""
+    steps: int = 5000
+    """Step budget of contestants that name none."""
+    eval_every: int | None = None
+    """Steps between evaluations. Default: a tenth of each contestant's budget."""
+    episodes: int = 10
+    """Episodes in each evaluation."""
+    seeds: int = 8
+    """Number of training seeds, shared by all contestants."""
+    first_seed: int = 0
+    """The seeds count up from this one."""
+    sweep_seeds: int = 3
+    """Number of separate seeds for each swept learning rate."""
+    threshold: float | None = None
+    """Mean return that counts as solving the task."""
+    stop_at_threshold: bool = False
+    """End a run at the first evaluation that reaches the threshold."""
+    reference: str | None = None
+    """The contestant tested against each of the others. Default: the first."""
+    tests: Sequence[str] = ()
+    """Measures to test. Default: steps and CPU to the threshold, and return; without one, return and auc."""
+
+    def __post_init__(self) -> None:
+        _check_kind("env", self.env, str, "an env id")
+        _check_kind("env_args", self.env_args, Mapping, "a table")
+        _check_kind("stop_at_threshold", self.stop_at_threshold, bool, "true or false")
+        _check_kind("tests", self.tests, list | tuple, "a list of measures")
+        _check_count("steps", self.steps, 0, MAX_STEPS)
+        _check_count("episodes", self.episodes, 1, 100_000)
+        _check_count("seeds", self.seeds, 1, MAX_SEEDS)
+        _check_count("sweep_seeds", self.sweep_seeds, 1, MAX_SEEDS)
+        _check_count("first_seed", self.first_seed, 0, FIRST_SWEEP_SEED - self.seeds)
+        if self.eval_every is not None:
+            _check_count("eval_every", self.eval_every, 1, MAX_STEPS)
+        if self.threshold is not None and not _is_finite(self.threshold):
+            raise ValueError(f"threshold must be a finite number, not {self.threshold!r}")
+        if self.stop_at_threshold and self.threshold is None:
+            raise ValueError("stop_at_threshold needs a threshold")
+        if not self.contestants or not all(isinstance(each, Contestant) for each in self.contestants):
+            raise ValueError("a study needs at least one contestant, each a Contestant")
+        for contestant in self.contestants:
+            if self.names.count(contestant.name) > 1:
+                raise ValueError(f"two contestants are named {contestant.name!r}")
+            if self.budget(contestant) > MAX_EVALUATIONS * self.interval(contestant):
+                raise ValueError(
+                    f"{contestant.name!r} would be evaluated over {MAX_EVALUATIONS:,} times; raise eval_every"
+                )
+        if self.reference is not None and self.reference not in self.names:
+            raise ValueError(f"reference {self.reference!r} is not one of {', '.join(self.names)}")
+
+    @property
+    def names(self) -> list[str]:
+        return [contestant.name for contestant in self.contestants]
+
+    @property
+    def reference_name(self) -> str:
+        return self.reference or self.names[0]
+
+    @property
+    def training_seeds(self) -> range:
+        return range(self.first_seed, self.first_seed + self.seeds)
+
+    @property
+    def tested_measures(self) -> tuple[str, ...]:
+        if self.tests:
+            return tuple(dict.fromkeys(self.tests))
+        if self.threshold is None:
+            return ("return", "auc")
+        speed = ("steps_to_threshold", "cpu_to_threshold")
+        return speed if self.stop_at_threshold else (*speed, "return")
+
+    def budget(self, contestant: Contestant) -> int:
+        return int(self.steps if contestant.steps is None else contestant.steps)
+
+    def interval(self, contestant: Contestant) -> int:
+        return int(contestant.eval_every or self.eval_every or max(1, self.budget(contestant) // 10))
+
+
+def _is_finite(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def _check_kind(name: str, value: object, kind: Any, description: str) -> None:
+    if not isinstance(value, kind):
+        raise ValueError(f"{name} must be {description}, not {value!r}")
+
+
+def _check_count(name: str, value: Any, low: int, high: int) -> None:
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool) or not low <= int(value) <= high:
+        raise ValueError(f"{name} must be a whole number from {low:,} to {high:,}, not {value!r}")
