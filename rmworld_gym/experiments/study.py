@@ -34,7 +34,7 @@ class Contestant:
     """Keep the trained policy of every seed."""
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.name, str) and self.name.strip() and self.name.isprintable()):
+        if not (isinstance(self.name, str) and self.name.strip() and min(self.name) >= " "):
             raise ValueError(f"a contestant's name must be one line of text, not {self.name!r}")
         if self.agent is None:
             object.__setattr__(self, "agent", self.name)

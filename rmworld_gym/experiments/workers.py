@@ -38,10 +38,11 @@ class LocalWorkers:
         self._context = multiprocessing.get_context("spawn")
         self._lifeline, self._held_end = self._context.Pipe(duplex=False)
         self._pools: list[ProcessPoolExecutor | None] = [None] * count
+        self._running: dict[Future[Outcome], tuple[str, int]] = {}
 
     def run(self, jobs: Mapping[str, Job]) -> Iterator[tuple[str, Outcome]]:
         waiting, idle = deque(jobs), deque(range(len(self._pools)))
-        running: dict[Future[Outcome], tuple[str, int]] = {}
+        running = self._running
         while waiting or running:
             while waiting and idle:
                 key, slot = waiting.popleft(), idle.popleft()
@@ -56,9 +57,11 @@ class LocalWorkers:
                     yield key, Outcome(error=WORKER_DIED if died else repr(error))
 
     def close(self) -> None:
-        self._held_end.close()
+        if self._running:  # Interrupted: do not wait for those runs.
+            self._held_end.close()
         for pool in filter(None, self._pools):
             pool.shutdown(cancel_futures=True)
+        self._held_end.close()
         self._lifeline.close()
 
     def _submit(self, slot: int, job: Job) -> Future[Outcome]:
