@@ -1,1 +1,1 @@
-
+"""Choosing what to learn from."""

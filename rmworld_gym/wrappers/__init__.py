@@ -1,1 +1,7 @@
+"""The two methods, the safety filter, and noise and limits, each usable around any env or model."""
 
+from rmworld_gym.wrappers.admission import DecisionWeightedAdmission
+from rmworld_gym.wrappers.feedback_policy import DisturbanceFeedbackPolicy
+from rmworld_gym.wrappers.noise import AddLimits, AddNoise
+
+__all__ = ["AddLimits", "AddNoise", "DecisionWeightedAdmission", "DisturbanceFeedbackPolicy"]

@@ -1,0 +1,72 @@
+"""The checkpoint file: a zip of `agent.json` and `arrays.safetensors`. Reading one runs no code."""
+
+import json
+import os
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from safetensors import SafetensorError
+
+from rmworld_gym import __version__
+from rmworld_gym.files import atomic_path
+
+FORMAT = 1
+MAX_BYTES = 8 * 2**30  # unpacked
+DESCRIPTION, ARRAYS = "agent.json", "arrays.safetensors"
+
+Groups = dict[str, dict[str, np.ndarray]]
+
+
+def zip_path(path: str | os.PathLike[str]) -> Path:
+    """`path` with ".zip" added if it lacks it, as SB3's callbacks expect."""
+    path = Path(path)
+    return path if path.suffix.lower() == ".zip" else path.with_name(path.name + ".zip")
+
+
+def write_checkpoint(path: str | os.PathLike[str], description: dict[str, Any], groups: Groups) -> None:
+    arrays = {
+        f"{group}/{name}": np.ascontiguousarray(value)
+        for group, members in groups.items()
+        for name, value in members.items()
+    }
+    with atomic_path(zip_path(path)) as scratch, zipfile.ZipFile(scratch, "w") as archive:
+        header = {"format": FORMAT, "rmworld_gym": __version__}
+        archive.writestr(DESCRIPTION, json.dumps(header | description, indent=1))
+        archive.writestr(ARRAYS, safetensors.numpy.save(arrays))
+
+
+def read_checkpoint(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Groups]:
+    path = Path(path) if Path(path).is_file() else zip_path(path)
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if {DESCRIPTION, ARRAYS} - set(archive.namelist()):
+                raise ValueError(
+                    f"{path} is not a WorldModelAgent checkpoint: it lacks {DESCRIPTION} or {ARRAYS}"
+                )
+            if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
+                raise ValueError(f"{path} unpacks to more than the limit of {MAX_BYTES // 2**30} GiB")
+            description = json.loads(archive.read(DESCRIPTION))
+            if description["format"] != FORMAT:
+                raise ValueError(
+                    f"{path} has checkpoint format {description['format']}, and this version reads format "
+                    f"{FORMAT}; upgrade rmworld_gym"
+                )
+            arrays = safetensors.numpy.load(archive.read(ARRAYS))
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        json.JSONDecodeError,
+        SafetensorError,
+        KeyError,
+        TypeError,
+    ) as error:
+        raise ValueError(f"{path} is damaged, or is not a checkpoint: {error}") from error
+    groups: Groups = {}
+    for key, value in arrays.items():
+        group, _, name = key.partition("/")
+        groups.setdefault(group, {})[name] = value
+    return description, groups

@@ -1,0 +1,90 @@
+"""What of the world-model agent goes into a checkpoint, and how it comes back."""
+
+import os
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import gymnasium as gym
+import numpy as np
+
+from rmworld_gym.agents.checkpoint import read_checkpoint, write_checkpoint
+from rmworld_gym.envs.limits import Limits
+from rmworld_gym.wrappers.noise import declared_limits
+
+if TYPE_CHECKING:
+    from rmworld_gym.agents.world_model import WorldModelAgent
+
+Agent = TypeVar("Agent", bound="WorldModelAgent")
+SPACES = ("observation_space", "action_space")
+
+
+class _NoEnv(gym.Env):
+    """Stands in for the env of an agent that was loaded without one."""
+
+    def __init__(self, observation_space: gym.Space, action_space: gym.Space):
+        self.observation_space, self.action_space = observation_space, action_space
+
+    def reset(self, **_: Any) -> Any:
+        raise ValueError(
+            "this agent was loaded without an env; to learn, use WorldModelAgent.load(path, env)"
+        )
+
+
+def _parts(agent: "WorldModelAgent") -> dict[str, Any]:
+    admission = agent.admission
+    return {
+        "model": agent.model,
+        "buffer": admission.buffer,
+        "admission": admission.core,
+        "policy": agent.policy,
+    }
+
+
+def save(agent: "WorldModelAgent", path: str | os.PathLike[str]) -> None:
+    groups = {name: part.state_dict() for name, part in _parts(agent).items()}
+    for name in SPACES:
+        groups[name] = {side: getattr(getattr(agent, name), side) for side in ("low", "high")}
+    if isinstance(agent.policy.limits, Limits):
+        groups["limits"] = agent.policy.limits._asdict()
+    description = {
+        "seed": agent.seed,
+        "settings": asdict(agent.settings),
+        "own_parts": agent.own_parts,
+        "clock": agent.admission.clock,
+    }
+    write_checkpoint(path, description, groups)
+
+
+def load(
+    kind: type[Agent], path: str | os.PathLike[str], env: str | gym.Env | None, changes: dict[str, Any]
+) -> Agent:
+    description, groups = read_checkpoint(path)
+    try:
+        if missing := [name for name in description["own_parts"] if name not in changes]:
+            raise ValueError(
+                f"{path} was saved with your own {' and '.join(missing)}, and a checkpoint holds no code; "
+                f"pass {', '.join(name + '=...' for name in missing)} to load"
+            )
+        spaces = [gym.spaces.Box(**groups[name], dtype=groups[name]["low"].dtype.type) for name in SPACES]
+        env = _NoEnv(*spaces) if env is None else gym.make(env) if isinstance(env, str) else env
+        if env.observation_space.shape != spaces[0].shape or env.action_space != spaces[1]:
+            raise ValueError(
+                f"{path} is for observations {spaces[0]} and actions {spaces[1]}, but the env has "
+                f"{env.observation_space} and {env.action_space}"
+            )
+        saved = description["settings"] | {"seed": description["seed"]}
+        if "limits" in groups and "limits" not in changes:
+            saved["limits"] = _with_declared(Limits(**groups["limits"]), env)
+        agent = kind(env, **saved | changes)
+        for name, part in _parts(agent).items():
+            part.load_state_dict(groups[name])
+        agent.admission.clock = description["clock"]
+    except (KeyError, RuntimeError) as error:
+        raise ValueError(f"{path} is damaged, or does not fit the settings given: {error}") from error
+    return agent
+
+
+def _with_declared(saved: Limits, env: gym.Env) -> Limits:
+    """The saved limits, narrowed to those of the env on which the agent will now run."""
+    declared = declared_limits(env) or saved
+    return Limits(np.maximum(saved.low, declared.low), np.minimum(saved.high, declared.high))

@@ -1,0 +1,22 @@
+"""Every setting of the world-model agent that is a plain value."""
+
+from dataclasses import asdict, dataclass, fields
+from typing import Any, Literal
+
+from rmworld_gym.acquisition.admission import AdmissionSettings
+from rmworld_gym.models.settings import NetworkSettings
+from rmworld_gym.planning.settings import PolicySettings
+from rmworld_gym.settings import within
+
+
+@dataclass(frozen=True)
+class AgentSettings(PolicySettings, AdmissionSettings, NetworkSettings):
+    model: Literal["auto", "mlp", "gru"] = "auto"
+    """The world model: a memoryless network (auto), or one with a GRU for sensor noise and hidden state."""
+    exploration: float = within(0.2, 0, 1)
+    """Noise on the actions at the start of training, in half action ranges; it fades with the steps."""
+
+    def part(self, kind: type) -> dict[str, Any]:
+        """The values of the fields that `kind` declares."""
+        values = asdict(self)
+        return {spec.name: values[spec.name] for spec in fields(kind)}

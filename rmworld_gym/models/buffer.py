@@ -1,0 +1,69 @@
+"""The store of admitted transitions."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Transition(NamedTuple):
+    obs: np.ndarray
+    action: np.ndarray
+    reward: float
+    next_obs: np.ndarray
+    terminated: bool
+    step: int
+    """Its place in the stream. Numbers of different episodes are never consecutive."""
+
+
+class Buffer:
+    """Transitions as columns, `buffer["obs"]` and so on, in memory that grows with use."""
+
+    def __init__(self, obs_size: int, action_size: int):
+        self._columns = {
+            "obs": np.empty((0, obs_size), np.float32),
+            "action": np.empty((0, action_size), np.float32),
+            "reward": np.empty(0, np.float32),
+            "next_obs": np.empty((0, obs_size), np.float32),
+            "terminated": np.empty(0, bool),
+            "step": np.empty(0, np.int64),
+        }
+        self._row_of: dict[int, int] = {}
+
+    def __len__(self) -> int:
+        return len(self._row_of)
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self._columns[name][: len(self)]
+
+    def row(self, row: int) -> Transition:
+        return Transition._make(self[name][row] for name in Transition._fields)
+
+    def add(self, transition: Transition) -> int:
+        row = len(self)
+        for name, value in zip(Transition._fields, transition):
+            column = self._columns[name]
+            if row == len(column):
+                self._columns[name] = column = np.resize(column, (2 * row + 64, *column.shape[1:]))
+            column[row] = value
+        self._row_of[int(transition.step)] = row
+        return row
+
+    def remove(self, rows: np.ndarray) -> None:
+        """Drop `rows`. The last rows move into their places."""
+        for row in sorted(rows, reverse=True):
+            last, gone = len(self) - 1, int(self["step"][row])
+            for column in self._columns.values():
+                column[row] = column[last]
+            self._row_of[int(self["step"][row])] = row
+            del self._row_of[gone]
+
+    def previous(self, rows: np.ndarray) -> np.ndarray:
+        """The row of the step just before each of `rows` in its episode, or -1 if that is not stored."""
+        return np.array([self._row_of.get(step - 1, -1) for step in self["step"][rows].tolist()], np.int64)
+
+    def state_dict(self) -> dict[str, np.ndarray]:
+        return {name: self[name] for name in self._columns}
+
+    def load_state_dict(self, arrays: dict[str, np.ndarray]) -> None:
+        self._columns = {name: arrays[name].copy() for name in self._columns}
+        self._row_of = {step: row for row, step in enumerate(arrays["step"].tolist())}

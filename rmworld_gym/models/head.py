@@ -1,0 +1,41 @@
+"""Bayesian linear regression with several outputs.
+
+With features phi (f,) and outputs y (k,), y = W' phi + noise. The prior on W shares the noise's covariance
+across outputs, so the posterior is vec(W) ~ N(vec(mean), noise (x) P) with one P (f, f) for all of them,
+however the outputs are correlated. One label updates it exactly:
+
+    P <- P - P phi phi' P / (phi' P phi + 1)
+
+P is kept as a square root, P = root root', which rounding cannot make indefinite.
+"""
+
+import numpy as np
+from scipy import linalg
+
+
+def shrink_root(root: np.ndarray, whitened: np.ndarray, sign: float = 1.0) -> np.ndarray:
+    """The square root of P after adding (or, with sign -1, removing) a label with root' phi = `whitened`."""
+    total = 1 + sign * whitened @ whitened
+    return root - np.outer(root @ whitened, whitened * (sign / (total + np.sqrt(total))))
+
+
+class BayesianHead:
+    def __init__(self, features: int, outputs: int, prior_precision: float):
+        self.prior_precision = prior_precision
+        self.mean = np.zeros((features, outputs))
+        self.root = np.eye(features) / np.sqrt(prior_precision)
+        self.noise = np.eye(outputs)
+
+    def fit(self, features: np.ndarray, targets: np.ndarray) -> None:
+        """Rebuild the posterior, and the noise's covariance, from all labels."""
+        identity = np.eye(features.shape[1])
+        upper = linalg.cholesky(features.T @ features + self.prior_precision * identity)
+        self.root = linalg.solve_triangular(upper, identity)
+        self.mean = self.root @ (self.root.T @ (features.T @ targets))
+        errors = targets - features @ self.mean
+        self.noise = (errors.T @ errors + self.prior_precision * self.mean.T @ self.mean) / len(errors)
+
+    def update(self, phi: np.ndarray, target: np.ndarray) -> None:
+        whitened = phi @ self.root
+        self.mean += np.outer(self.root @ whitened / (1 + whitened @ whitened), target - phi @ self.mean)
+        self.root = shrink_root(self.root, whitened)

@@ -1,0 +1,193 @@
+"""The default world model: a small network with a Bayesian linear head on its features.
+
+Gusts are correlated with the state and with any action that anticipates them, so plain least squares
+would learn part of the gust as dynamics. Where the step before is stored, the fit therefore minimises
+e[t] - rho e[t-1] (Prais-Winsten), with rho estimated from the residuals.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import nn
+
+from rmworld_gym.models import network
+from rmworld_gym.models.buffer import Buffer
+from rmworld_gym.models.head import BayesianHead
+from rmworld_gym.models.settings import NetworkSettings
+
+FIRST_FIT = 8  # labels
+GROWTH = 0.15  # the backbone is retrained when the labels have grown by this share
+LONGEST_WAIT = 1000  # or by this many
+BATCH = 128
+PRIOR_PRECISION = 0.3
+MOST_CORRELATION = 0.95
+NEVER = -30.0  # the logit of ending, until an episode has been seen to end
+
+
+class MlpModel:
+    """Predicts the change of the observation, the reward and the chance that the episode ends."""
+
+    memory_size = 0
+
+    def __init__(self, obs_size: int, action_bounds: np.ndarray, settings: NetworkSettings, seed: int):
+        self.obs_size, self.settings, self._seed = obs_size, settings, seed
+        low, high = action_bounds
+        n = obs_size + self.memory_size
+        self.network = network.Network(
+            n + len(low), settings.width, obs_size + 2, np.random.default_rng(seed)
+        )
+        self.head = BayesianHead(settings.width + n + len(low) + 1, obs_size + 1, PRIOR_PRECISION)
+        self._inputs = np.array([[0] * n + [*(low + high) / 2], [1] * n + [*(high - low) / 2]], np.float32)
+        self._targets = np.array([[0], [1]], np.float32).repeat(obs_size + 1, axis=1)
+        self._bounds = np.array([[-np.inf], [np.inf]], np.float32).repeat(obs_size + 1, axis=1)
+        self.fits, self.correlation, self._waiting, self._can_end = 0, 0.0, 0, False
+        self._freeze()
+
+    def step(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        return network.outcomes(states, actions, *self._backbone, self._readout, self._bounds)
+
+    def features(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        return network.features(states, actions, *self._backbone).T.astype(float)
+
+    def learn(self, buffer: Buffer, rows: np.ndarray) -> None:
+        """Update the head exactly with each new label, and retrain the backbone from time to time."""
+        self._waiting += len(rows)
+        if self._waiting >= min(max(FIRST_FIT, GROWTH * (len(buffer) - self._waiting)), LONGEST_WAIT):
+            self.fit(buffer)
+        elif self.fits:
+            for phi, target in zip(*self._decorrelated(buffer, rows)):
+                self.head.update(phi, target)
+            self._fold_head()
+
+    def fit(self, buffer: Buffer) -> None:
+        """Retrain the backbone, then rebuild the posterior from all labels, since the features changed."""
+        self._rescale(buffer)
+        updates = round(self.settings.updates * min(max(len(buffer) / BATCH, 1) ** 0.5, 8))
+        rng = np.random.default_rng([self._seed, self.fits])
+        loss = self._loss(buffer, rng, updates)
+        network.descend(list(self.network.parameters()), loss, updates, self.settings.learning_rate)
+        self._freeze()
+        rows = np.arange(len(buffer))
+        self.head.fit(*self._decorrelated(buffer, rows))
+        self._fold_head()
+        phi, targets = self._regression(buffer, rows)
+        errors, before = (targets - phi @ self.head.mean)[:, :-1], buffer.previous(rows)
+        now, then = errors[before >= 0], errors[before[before >= 0]]
+        correlation = np.sum(now * then) / (np.sqrt(np.sum(now**2) * np.sum(then**2)) + 1e-12)
+        self.correlation = float(np.clip(correlation - 1 / np.sqrt(len(now) + 1), 0, MOST_CORRELATION))
+        self.fits, self._waiting = self.fits + 1, 0
+
+    def state_dict(self) -> dict[str, np.ndarray]:
+        weights = {f"network.{name}": value.numpy() for name, value in self.network.state_dict().items()}
+        head = {f"head.{name}": getattr(self.head, name) for name in ("mean", "root", "noise")}
+        counts = np.array([self.fits, self.correlation, self._waiting, self._can_end], float)
+        scales = {"inputs": self._inputs, "targets": self._targets, "bounds": self._bounds}
+        return weights | head | scales | {"counts": counts}
+
+    def load_state_dict(self, arrays: dict[str, np.ndarray]) -> None:
+        self.network.load_state_dict(
+            {name: torch.tensor(arrays[f"network.{name}"]) for name in self.network.state_dict()}
+        )
+        for name in ("mean", "root", "noise"):
+            getattr(self.head, name)[:] = arrays[f"head.{name}"]
+        self._inputs[:], self._targets[:], self._bounds[:] = (
+            arrays[k] for k in ("inputs", "targets", "bounds")
+        )
+        fits, self.correlation, waiting, can_end = arrays["counts"].tolist()
+        self.fits, self._waiting, self._can_end = int(fits), int(waiting), bool(can_end)
+        self._freeze()
+
+    def _rescale(self, buffer: Buffer) -> None:
+        seen, targets = np.vstack([buffer["obs"], buffer["next_obs"]]), _raw_targets(buffer, slice(None))
+        self._inputs[:, : self.obs_size] = _spread(seen)
+        self._targets[:] = _spread(targets)
+        low, high = (np.append(end(seen, axis=0), end(buffer["reward"])) for end in (np.min, np.max))
+        # Far from the data a network predicts anything, and a planner would seek that out.
+        self._bounds[:] = low - 2 * (high - low), high + 2 * (high - low)
+        self._bounds[1, -1] = high[-1] + 0.5 * (high[-1] - low[-1])
+        self._can_end |= bool(buffer["terminated"].any())
+
+    def _loss(self, buffer: Buffer, rng: np.random.Generator, updates: int) -> Callable[[int], torch.Tensor]:
+        inputs, targets = self._tensors(buffer)
+        before, keep, carry = self._links(buffer, np.arange(len(buffer)))
+        paired = self.correlation > 0.2
+        rows = rng.integers(len(buffer), size=(updates, BATCH // 2 if paired else BATCH))
+        batches = torch.from_numpy(np.hstack([rows, before[rows]]) if paired else rows)
+        weights = torch.tensor(np.stack([keep[rows], -carry[rows]], 1), dtype=torch.float32)
+
+        def loss(update: int) -> torch.Tensor:
+            batch = batches[update]
+            return self._misfit(
+                self.network(inputs[batch]), targets[batch], weights[update] if paired else None
+            )
+
+        return loss
+
+    def _misfit(
+        self, outputs: torch.Tensor, targets: torch.Tensor, weights: torch.Tensor | None
+    ) -> torch.Tensor:
+        errors = (outputs - targets)[:, :-1]
+        if weights is not None:
+            errors = (errors.view(2, weights.shape[1], -1) * weights).sum(0)
+        loss = nn.functional.huber_loss(errors, torch.zeros_like(errors), delta=0.2)
+        if self._can_end:
+            loss = loss + 0.02 * nn.functional.binary_cross_entropy_with_logits(
+                outputs[:, -1], targets[:, -1]
+            )
+        return loss
+
+    def _tensors(self, buffer: Buffer) -> tuple[torch.Tensor, torch.Tensor]:
+        """The scaled observations and actions, and the scaled targets followed by the flag of ending."""
+        centre, spread = np.delete(self._inputs, np.arange(self.memory_size) + self.obs_size, axis=1)
+        inputs = (np.hstack([buffer["obs"], buffer["action"]]) - centre) / spread
+        targets = (_raw_targets(buffer, slice(None)) - self._targets[0]) / self._targets[1]
+        return torch.from_numpy(inputs), torch.from_numpy(np.column_stack([targets, buffer["terminated"]]))
+
+    def states(self, buffer: Buffer, rows: np.ndarray) -> np.ndarray:
+        return buffer["obs"][rows]
+
+    def _regression(self, buffer: Buffer, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The features of `rows`, and what the network leaves for the head to explain."""
+        phi = self.features(self.states(buffer, rows), buffer["action"][rows])
+        targets = (_raw_targets(buffer, rows) - self._targets[0]) / self._targets[1]
+        return phi, targets - phi @ self._last_layer[:, :-1]
+
+    def _links(self, buffer: Buffer, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The row before each row, and the weights of both in a residual with the correlation taken out."""
+        before = buffer.previous(rows)
+        linked = before[:, None] >= 0
+        return before, np.where(linked, 1, np.sqrt(1 - self.correlation**2)), linked * self.correlation
+
+    def _decorrelated(self, buffer: Buffer, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        before, keep, carry = self._links(buffer, rows)
+        count = len(rows)
+        phi, targets = self._regression(buffer, np.concatenate([rows, before]))
+        return keep * phi[:count] - carry * phi[count:], keep * targets[:count] - carry * targets[count:]
+
+    def _freeze(self) -> None:
+        """Copy the torch weights into the layout of the kernel."""
+        weights = {name: value.numpy() for name, value in self.network.state_dict().items()}
+        w1, w2, self._last_layer = (np.vstack([weights[f"w{i}"], weights[f"b{i}"]]) for i in (1, 2, 3))
+        self._backbone = (np.array([self._inputs[0], 1 / self._inputs[1]]), w1.T.copy(), w2.T.copy())
+        self.state_scale = self._inputs[1, : self.obs_size + self.memory_size].astype(float)
+        self.reward_scale = float(self._targets[1, -1])
+        self._fold_head()
+
+    def _fold_head(self) -> None:
+        readout = self._last_layer.copy()
+        readout[:, :-1] = (readout[:, :-1] + self.head.mean) * self._targets[1]
+        readout[-1, :-1] += self._targets[0]
+        if not self._can_end:
+            readout[-1, -1] = NEVER
+        self._readout = readout.T.copy()
+
+
+def _raw_targets(buffer: Buffer, rows: np.ndarray | slice) -> np.ndarray:
+    return np.column_stack([buffer["next_obs"][rows] - buffer["obs"][rows], buffer["reward"][rows]])
+
+
+def _spread(values: np.ndarray) -> np.ndarray:
+    """The mean and deviation of each column; a constant column gets its own size, or 1."""
+    mean, deviation = values.mean(axis=0, dtype=float), values.std(axis=0, dtype=float)
+    return np.array([mean, np.where(deviation > 1e-6 * np.abs(mean), deviation, np.abs(mean) + (mean == 0))])

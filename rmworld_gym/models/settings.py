@@ -1,0 +1,17 @@
+"""Settings of the learned models."""
+
+from dataclasses import dataclass
+
+from rmworld_gym.settings import check_settings, within
+
+
+@dataclass(frozen=True)
+class NetworkSettings:
+    width: int = within(64, 4, 1024)
+    """Units in each of the network's two hidden layers."""
+    updates: int = within(120, 1, 10_000)
+    """Gradient steps each time the network is retrained; more as the buffer grows."""
+    learning_rate: float = within(0.01, 0, 1, open_low=True)
+    """Peak learning rate of those steps."""
+
+    __post_init__ = check_settings

@@ -1,0 +1,100 @@
+"""The planner's inner loops, compiled. Time is the first axis, and candidates are the second."""
+
+import numpy as np
+from numba import njit
+
+Array = np.ndarray
+kernel = njit(cache=True, fastmath={"reassoc", "contract", "nsz", "arcp"}, error_model="numpy")
+
+
+@kernel
+def advance(t, outcome, outcomes, states, actions, forecast, reference, gains, steered, bounds):  # type: ignore[no-untyped-def]
+    """Record step t - 1, then steer the first `steered` candidates' actions at t toward `reference`."""
+    candidates, n = states.shape[1:]
+    for c in range(candidates if t else 0):
+        for j in range(n + 2):
+            outcomes[t - 1, c, j] = outcome[c, j]
+        for j in range(n):
+            states[t, c, j] = outcome[c, j] + forecast[t - 1, j]
+    for c in range(candidates if t < len(actions) else 0):
+        for i in range(actions.shape[2]):
+            action = actions[t, c, i]
+            for j in range(n if c < steered else 0):
+                action += gains[t, i, j] * (states[t, c, j] - reference[t, j])
+            if not action >= bounds[0, i]:  # NaN included
+                action = bounds[0, i]
+            actions[t, c, i] = min(action, bounds[1, i])
+
+
+@kernel
+def losses(
+    outcomes: Array, weights: Array, excess: Array, margins: Array, units: Array, price: float
+) -> Array:
+    """Each candidate's expected reward, negated, plus a price for coming within the margins of its limits."""
+    N, candidates, _ = outcomes.shape
+    total = np.zeros(candidates)
+    for c in range(candidates):
+        alive = 1.0
+        for t in range(N + 1):
+            for p in range(len(units)):
+                past = (excess[t, c, p] + margins[t, p]) / units[p]
+                if not past <= 0:
+                    total[c] += price * past * (1 + past)
+            if t < N:
+                total[c] -= alive * weights[t] * outcomes[t, c, -2]
+                alive *= 1 - outcomes[t, c, -1]
+        if not abs(total[c]) < np.inf:
+            total[c] = np.inf
+    return total
+
+
+@kernel
+def expand(values, spacing, weights, gains, damping):  # type: ignore[no-untyped-def]
+    """A convex quadratic model of the loss along a plan, from outcomes on the stencil of `linearise`.
+
+    Returns the Jacobians (N, n, d), and H (N + 1, d, d) and g (N, d) of each stage's z' H z + g' z. The
+    curvature includes the dynamics', weighted by the costate; without it a reward that is linear in an
+    observed cosine would look flat. The costate runs through the gains, or it explodes on unstable plants.
+    """
+    N, points, columns = values.shape
+    n, d = columns - 2, len(spacing)
+    F, H, g = np.empty((N, n, d)), np.zeros((N + 1, d, d)), np.empty((N, d))
+    alive = np.ones(N)
+    for t in range(1, N):
+        alive[t] = alive[t - 1] * (1 - values[t - 1, 0, -1])
+    costate, slope, height, curve = np.zeros(n), np.empty(d), np.empty(points), np.empty((d, d))
+    to_come = 0.0
+    for t in range(N - 1, -1, -1):
+        on_reward, on_end = -alive[t] * weights[t], alive[t] * to_come
+        for k in range(points):
+            height[k] = on_reward * values[t, k, n] + on_end * values[t, k, n + 1]
+        for j in range(d):
+            g[t, j] = (height[1 + j] - height[1 + d + j]) / (2 * spacing[j])
+            for i in range(n):
+                F[t, i, j] = (values[t, 1 + j, i] - values[t, 1 + d + j, i]) / (2 * spacing[j])
+        for k in range(points):
+            for i in range(n):
+                height[k] += costate[i] * values[t, k, i]
+        k = 1 + 2 * d
+        for i in range(d):
+            slope[i] = (height[1 + i] - height[1 + d + i]) / (2 * spacing[i])
+            curve[i, i] = height[1 + i] + height[1 + d + i] - 2 * height[0]
+            for j in range(i):
+                curve[i, j] = curve[j, i] = height[k] - height[1 + i] - height[1 + j] + height[0]
+                k += 1
+        sizes, directions = np.linalg.eigh(curve)
+        for k in range(d):
+            if sizes[k] > 0:
+                for i in range(d):
+                    for j in range(d):
+                        H[t, i, j] += (
+                            sizes[k] * directions[i, k] * directions[j, k] / (2 * spacing[i] * spacing[j])
+                        )
+        for j in range(d):
+            H[t, j, j] += damping[j]
+        for j in range(n):
+            costate[j] = slope[j]
+            for i in range(d - n):
+                costate[j] += gains[t, i, j] * slope[n + i]
+        to_come = weights[t] * values[t, 0, n] + (1 - values[t, 0, n + 1]) * to_come
+    return F, H, g

@@ -1,0 +1,79 @@
+"""What a planner is asked to do, and the rollouts that it judges by."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from rmworld_gym.models.protocol import END, REWARD, Dynamics
+from rmworld_gym.planning import kernels
+
+ArrayFunction = Callable[..., np.ndarray]
+
+
+class Trajectory(NamedTuple):
+    states: np.ndarray
+    """(N + 1, n)"""
+    actions: np.ndarray
+    """(N, m)"""
+    gains: np.ndarray
+    """(N, m, n): feedback that keeps a rollout near these states."""
+
+
+@dataclass(frozen=True)
+class Task:
+    """A model and what is known beside it. The functions take batches of observations, without memory."""
+
+    model: Dynamics
+    obs_size: int
+    action_bounds: np.ndarray
+    """(2, m), float32."""
+    limits: ArrayFunction | None = None
+    """(obs, action) -> (B, p), to be kept at or under zero."""
+    reward: ArrayFunction | None = None
+    """(obs, action, next_obs) -> (B, 1), in place of the model's."""
+    terminated: ArrayFunction | None = None
+    """Likewise."""
+
+    def outcomes(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        outcomes = self.model.step(states, actions)
+        self._fill_in_known(states, actions, outcomes)
+        return outcomes
+
+    def excess(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """The limits' values (..., p) at states (..., n) and actions (..., m)."""
+        if self.limits is None:
+            return np.zeros((*states.shape[:-1], 0), np.float32)
+        return self.limits(_rows(states)[:, : self.obs_size], _rows(actions)).reshape(*states.shape[:-1], -1)
+
+    def roll_out(
+        self, start: np.ndarray, actions: np.ndarray, forecast: np.ndarray, guide: Trajectory, steered: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """States (N + 1, C, n) and outcomes (N, C, n + 2) of C plans, under the residuals `forecast`.
+
+        The first `steered` plans also follow the guide's feedback. `actions` becomes what was applied.
+        """
+        N, candidates, _ = actions.shape
+        states = np.empty((N + 1, candidates, len(start)), np.float32)
+        outcomes = np.empty((N, candidates, len(start) + 2), np.float32)
+        states[0] = start
+        outcome, step, advance = outcomes[0], self.model.step, kernels.advance
+        rest = (outcomes, states, actions, forecast, guide.states, guide.gains, steered, self.action_bounds)
+        for t in range(N):
+            advance(t, outcome, *rest)
+            outcome = step(states[t], actions[t])
+        advance(N, outcome, *rest)
+        self._fill_in_known(_rows(states[:-1]), _rows(actions), _rows(outcomes))
+        return states, outcomes
+
+    def _fill_in_known(self, states: np.ndarray, actions: np.ndarray, outcomes: np.ndarray) -> None:
+        for column, known in ((REWARD, self.reward), (END, self.terminated)):
+            if known is not None:
+                outcomes[:, column] = known(
+                    states[:, : self.obs_size], actions, outcomes[:, : self.obs_size]
+                )[:, 0]
+
+
+def _rows(array: np.ndarray) -> np.ndarray:
+    return array.reshape(-1, array.shape[-1])

@@ -1,0 +1,92 @@
+"""Decision-weighted admission around an env."""
+
+from collections.abc import Callable
+from typing import Any, SupportsFloat
+
+import gymnasium as gym
+import numpy as np
+
+from rmworld_gym.acquisition.admission import Admission, AdmissionSettings
+from rmworld_gym.models.buffer import Buffer, Transition
+from rmworld_gym.models.mlp import MlpModel
+from rmworld_gym.models.settings import NetworkSettings
+from rmworld_gym.models.protocol import WorldModel
+from rmworld_gym.threads import one_thread
+from rmworld_gym.wrappers.spaces import action_bounds, finite_vector, observation_size
+
+
+class DecisionWeightedAdmission(gym.Wrapper, gym.utils.RecordConstructorArgs):
+    """Keeps the most useful transitions that pass through an env in `buffer`, and fits `model` to them.
+
+    What the env returns is unchanged. Transitions are scored by how much they sharpen the model along
+    rollouts of the current policy: the steps that it takes, and any plans shown to `core.focus_on`.
+    `settings` are the fields of `AdmissionSettings`.
+    """
+
+    def __init__(
+        self,
+        env: gym.Env,
+        model: WorldModel | None = None,
+        seed: int = 0,
+        calibrate: Callable[[Transition], None] | None = None,
+        **settings: Any,
+    ):
+        gym.utils.RecordConstructorArgs.__init__(
+            self, _disable_deepcopy=True, model=model, seed=seed, calibrate=calibrate, **settings
+        )
+        super().__init__(env)
+        self._obs_size, self._bounds = (
+            observation_size(env.observation_space),
+            action_bounds(env.action_space),
+        )
+        self.model = model or MlpModel(self._obs_size, self._bounds, NetworkSettings(), seed)
+        self.buffer = Buffer(self._obs_size, self._bounds.shape[1])
+        self.core = Admission(self.model, self.buffer, AdmissionSettings(**settings), seed, calibrate)
+        self.clock = 0
+        self._obs: np.ndarray | None = None
+        self._leads_to: np.ndarray | None = None
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        obs, info = self.env.reset(seed=seed, options=options)
+        self._obs = finite_vector(
+            obs, self._obs_size, f"the observation of the reset after step {self.core.seen}"
+        )
+        self._leads_to = None
+        return obs, info
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        if self._obs is None:
+            raise gym.error.ResetNeeded("call reset() before step()")
+        taken = np.array(action)
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        transition = self.check(self._obs, taken, reward, obs, terminated)
+        self._obs = transition.next_obs
+        self.offer(transition, truncated)
+        return obs, reward, terminated, truncated, info
+
+    def check(
+        self, obs: Any, action: Any, reward: SupportsFloat, next_obs: Any, terminated: bool
+    ) -> Transition:
+        """Copy and number the next transition of the stream, or say which of its fields is wrong."""
+        at = f" at step {self.core.seen + 1}"
+        obs = finite_vector(obs, self._obs_size, "the observation" + at)
+        continues = self._leads_to is not None and bool((obs == self._leads_to).all())
+        return Transition(
+            obs,
+            finite_vector(action, self._bounds.shape[1], "the action" + at),
+            float(finite_vector(reward, 1, "the reward" + at)[0]),
+            finite_vector(next_obs, self._obs_size, "the next observation" + at),
+            bool(terminated),
+            self.clock + (1 if continues else 2),
+        )
+
+    def offer(self, transition: Transition, truncated: bool) -> None:
+        """Offer what `check` returned for admission."""
+        self.clock = transition.step
+        self._leads_to = None if transition.terminated or truncated else transition.next_obs
+        if len(self.model.state_scale) == self._obs_size:
+            self.core.focus_on(transition.obs[None], transition.action[None])
+        with one_thread():
+            self.core.offer(transition)

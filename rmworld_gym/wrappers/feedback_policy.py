@@ -1,0 +1,248 @@
+"""Disturbance-feedback MPC as a policy, around any model."""
+
+from collections import Counter
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from rmworld_gym.control import ellipsoid_radius, step_radius
+from rmworld_gym.control.calibration import Calibration, conformal_alpha
+from rmworld_gym.envs.limits import Limits
+from rmworld_gym.models.protocol import Dynamics
+from rmworld_gym.models.residuals import LAGS, ResidualLog
+from rmworld_gym.models.torch_model import TorchDynamics, TorchFunction, on_arrays
+from rmworld_gym.planning.planner import Course, Outlook, Planner
+from rmworld_gym.planning.settings import PolicySettings
+from rmworld_gym.planning.task import ArrayFunction, Task
+from rmworld_gym.threads import one_thread
+from rmworld_gym.wrappers.spaces import action_bounds, finite_vector, observation_size
+
+LimitsLike = tuple[Any, Any] | TorchFunction | None
+COUNTED = ("plans", "infeasible", "early")
+
+
+class Memory(NamedTuple):
+    """What the policy carries from one step of an episode to the next. It is never changed in place."""
+
+    state: np.ndarray
+    action: np.ndarray
+    """The action advised, or the one taken instead."""
+    history: np.ndarray
+    """The model's last residuals, newest first."""
+    course: Course
+    age: int
+    """Steps since the course was planned."""
+    surprises: np.ndarray
+    """The residuals of the course's linear model since then."""
+    steps: int
+
+
+class DisturbanceFeedbackPolicy:
+    """Plans with `model`, and keeps `limits` at the risk asked.
+
+    `model` is a `Dynamics`, such as `TorchDynamics` around your own network. `reward` and `terminated` are
+    f(obs, action, next_obs) on torch batches, and replace the model's own. `limits` is (low, high) on the
+    observation, or g(obs, action) <= 0 in torch. `settings` are the fields of `PolicySettings`.
+    Until `calibrate` has been shown some steps, the policy assumes large residuals.
+    """
+
+    def __init__(
+        self,
+        model: Dynamics,
+        observation_space: gym.Space,
+        action_space: gym.Space,
+        *,
+        limits: LimitsLike = None,
+        reward: TorchFunction | None = None,
+        terminated: TorchFunction | None = None,
+        seed: int = 0,
+        **settings: Any,
+    ):
+        self.settings = chosen = PolicySettings(**settings)
+        self.observation_space, self.action_space, self._seed = observation_space, action_space, seed
+        size, bounds = observation_size(observation_space), action_bounds(action_space)
+        if not isinstance(model, Dynamics) or len(model.state_scale) < size:
+            raise ValueError(
+                f"model must be a Dynamics over the {size} observed values, such as TorchDynamics"
+            )
+        if isinstance(model, TorchDynamics) and reward is None:
+            raise ValueError("a TorchDynamics predicts no reward; pass reward=f(obs, action, next_obs)")
+        self.limits = limits if limits is None or callable(limits) else Limits.checked(*limits, size)
+        self.task = Task(
+            model,
+            size,
+            bounds,
+            _as_function(self.limits),
+            reward and on_arrays(reward, "reward", 1),
+            terminated and on_arrays(terminated, "terminated", 1),
+        )
+        # One trial call, so that a function of the wrong shape fails here and not in mid-episode.
+        trial = np.zeros((3, len(model.state_scale)), np.float32), bounds[[0, 1, 1]]
+        self.task.outcomes(*trial)
+        self.limit_count = self.task.excess(*trial).shape[1]
+        self._planner = Planner(
+            self.task, chosen.horizon, chosen.candidates, chosen.controller, chosen.solver
+        )
+        self.residuals, self.calibration = ResidualLog(size), Calibration(chosen.risk)
+        self.counts: Counter[str] = Counter()
+        """How many `plans` were made, how many were `infeasible`, and how many were made `early`."""
+        self.refresh()
+
+    @property
+    def alpha(self) -> float:
+        return self.calibration.alpha if self.settings.alpha is None else self.settings.alpha
+
+    def predict(
+        self,
+        observation: np.ndarray,
+        state: tuple[Memory | None, ...] | None = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = True,
+    ) -> tuple[np.ndarray, tuple[Memory | None, ...]]:
+        """Actions for one observation or a batch, as in SB3. Pass the returned `state` back at the next step.
+
+        Without it each call plans from nothing, which is slower and cannot anticipate gusts.
+        """
+        batch, batched = as_batch(observation, self.observation_space)
+        if state is not None and len(state) != len(batch):
+            raise ValueError(f"state is for {len(state)} observations, but {len(batch)} were given")
+        starts = np.broadcast_to(False if episode_start is None else episode_start, len(batch))
+        with one_thread():
+            memories = [
+                self.act(obs, None if start or state is None else state[index])
+                for index, (obs, start) in enumerate(zip(batch, starts))
+            ]
+        actions = np.array([self.in_space(memory.action) for memory in memories])
+        return actions if batched else actions[0], tuple(memories)
+
+    def act(self, obs: Any, memory: Memory | None, wanted: np.ndarray | None = None) -> Memory:
+        """One step of one episode; the action is `.action` of the result."""
+        state, history = self.perceive(obs, memory)
+        steps = 0 if memory is None else memory.steps + 1
+        if memory is not None and memory.age + 1 < self.settings.replan_every and wanted is None:
+            if followed := self._follow(memory, state, history):
+                return followed
+            self.counts["early"] += 1
+        course = self._planner.plan(
+            state,
+            self._outlook(history),
+            None if memory is None else memory.course,
+            0 if memory is None else memory.age + 1,
+            # Seeded by the situation, so that evaluation draws nothing from training's generator.
+            np.random.default_rng([self._seed, steps, int(state.view(np.uint32).sum())]),
+            wanted,
+        )
+        self.counts.update(plans=1, infeasible=not course.feasible)
+        return Memory(state, course.path.actions[0], history, course, 0, np.empty(0), steps)
+
+    def perceive(self, obs: Any, memory: Memory | None) -> tuple[np.ndarray, np.ndarray]:
+        """The model's state at `obs`, and its last residuals, the newest being that of the step to `obs`."""
+        size = self.task.obs_size
+        obs = finite_vector(obs, size, "the observation")
+        state = np.zeros(len(self.task.model.state_scale), np.float32)
+        history = np.zeros(LAGS * size)
+        if memory is not None:
+            predicted = self.task.model.step(memory.state[None], memory.action[None])[0, :-2]
+            if np.isfinite(predicted).all():
+                state[:] = predicted
+                history[:size], history[size:] = obs - predicted[:size], memory.history[:-size]
+        state[:size] = obs
+        return state, history
+
+    def calibrate(self, obs: np.ndarray, actions: np.ndarray, next_obs: np.ndarray) -> None:
+        """Measure the model's residuals on steps that it was not fitted to, given in order, one a row."""
+        size, state = self.task.obs_size, np.zeros(len(self.task.model.state_scale), np.float32)
+        if not len(obs) == len(actions) == len(next_obs):
+            raise ValueError("obs, actions and next_obs must have one row for each step")
+        for row in range(len(obs)):
+            follows = row > 0 and np.array_equal(obs[row], next_obs[row - 1])
+            state *= follows
+            state[:size] = finite_vector(obs[row], size, f"obs[{row}]")
+            action = finite_vector(actions[row], self.task.action_bounds.shape[1], f"actions[{row}]")
+            state = self.task.model.step(state[None], action[None])[0, :-2]
+            self.residuals.add(finite_vector(next_obs[row] - state[:size], size, f"residual {row}"), follows)
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Estimate the residuals' law and its inflation again, from the residuals logged so far."""
+        self._estimate(self.residuals.state_dict() | {"scale": self.task.model.state_scale})
+
+    def state_dict(self) -> dict[str, np.ndarray]:
+        counts = [self.counts[name] for name in COUNTED]
+        numbers = {"boost": np.array([self.calibration.boost]), "counts": np.array(counts)}
+        return self.residuals.state_dict() | numbers | {f"law.{k}": v for k, v in self._basis.items()}
+
+    def load_state_dict(self, arrays: dict[str, np.ndarray]) -> None:
+        self.residuals.load_state_dict(arrays)
+        self.calibration.boost = float(arrays["boost"][0])
+        self.counts = Counter(dict(zip(COUNTED, arrays["counts"].tolist())))
+        self._estimate({name: arrays[f"law.{name}"] for name in self._basis})
+
+    def _estimate(self, basis: dict[str, np.ndarray]) -> None:
+        # The residuals behind the law are kept, so that a checkpoint can rebuild it for another horizon.
+        self._basis = {name: value.copy() for name, value in basis.items()}
+        log = ResidualLog(self.task.obs_size)
+        log.load_state_dict(basis)
+        self.law = log.law(self.settings.horizon, basis["scale"], self.settings.anticipate)
+        self.calibration.conformal = conformal_alpha(self.law.scores, self.settings.risk)
+
+    def in_space(self, action: np.ndarray) -> np.ndarray:
+        space: Any = self.action_space
+        return action.astype(space.dtype).reshape(space.shape).clip(space.low, space.high)
+
+    def _outlook(self, history: np.ndarray) -> Outlook:
+        settings, factor = self.settings, self.law.factor
+        forecast = self.law.forecast @ history
+        if settings.controller in ("nominal", "shooting") or not self.limit_count:
+            return Outlook(forecast, factor if settings.replan_every > 1 else None, 0.0)
+        if settings.radius == "step":
+            radius = step_radius(settings.risk, self.limit_count)
+        else:
+            radius = ellipsoid_radius(settings.risk, factor.shape[2])
+        return Outlook(forecast, factor, radius * self.alpha**0.5)
+
+    def _follow(self, memory: Memory, state: np.ndarray, history: np.ndarray) -> Memory | None:
+        """The course's next action, u = v + K e; or None if the residuals have left their ellipsoid."""
+        course, t = memory.course, memory.age
+        path, plan, surprises = course.path, course.plan, memory.surprises
+        action = path.actions[t + 1]
+        if plan is not None:
+            deviation = np.concatenate([memory.state - path.states[t], memory.action - path.actions[t]])
+            surprise = state - path.states[t + 1] - plan.stages.F[t] @ deviation
+            surprises = np.concatenate([surprises, surprise])
+            rank = (t + 1) * len(plan.whitener) // len(plan.actions)
+            whitened = plan.whitener[:rank, : len(surprises)] @ surprises
+            if whitened @ whitened > self.alpha * ellipsoid_radius(self.settings.risk, rank) ** 2:
+                return None
+            action = action + self._correction(plan.gains, t + 1, surprises)
+        if not course.feasible:
+            return None
+        action = action.clip(*self.task.action_bounds).astype(np.float32)
+        return Memory(state, action, history, course, t + 1, surprises, memory.steps + 1)
+
+    def _correction(self, gains: np.ndarray, t: int, surprises: np.ndarray) -> np.ndarray:
+        m = self.task.action_bounds.shape[1]
+        return gains[t * m : (t + 1) * m, : len(surprises)] @ surprises
+
+
+def as_batch(observation: Any, space: gym.Space) -> tuple[np.ndarray, bool]:
+    """The observations along a first axis, and whether they came that way."""
+    array = np.asarray(observation)
+    if array.shape == space.shape:
+        return array[None], False
+    if array.shape[1:] != space.shape:
+        raise ValueError(
+            f"the observation must have shape {space.shape}, or be a batch of them; got {array.shape}"
+        )
+    return array, True
+
+
+def _as_function(limits: Limits | TorchFunction | None) -> ArrayFunction | None:
+    if not isinstance(limits, Limits):
+        return limits and on_arrays(limits, "limits", None)
+    bounds = np.concatenate([-limits.low, limits.high])
+    finite = np.isfinite(bounds)
+    axes = np.eye(len(limits.low), dtype=np.float32)
+    normals, offsets = np.hstack([-axes, axes])[:, finite], bounds[finite].astype(np.float32)
+    return (lambda obs, action: obs @ normals - offsets) if finite.any() else None
