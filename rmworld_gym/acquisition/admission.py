@@ -28,7 +28,8 @@ class AdmissionSettings:
     buffer_size: int = within(100_000, 32, 10_000_000)
     """Most transitions stored; past it the least valuable leave."""
 
-    __post_init__ = check_settings
+    def __post_init__(self) -> None:
+        check_settings(self)
 
 
 class Admission:
@@ -115,7 +116,7 @@ class Admission:
     def _choose(self, source: Buffer, rows: np.ndarray, count: int, stored: bool) -> np.ndarray:
         if self.settings.acquisition == "random" or not self.model.fits or not len(rows):
             return self._rng().permutation(rows)[:count]
-        features = self.model.features(source["obs"][rows], source["action"][rows])
+        features = self.model.features(source["obs"][rows], source["action"][rows]).astype(float)
         M = None
         if self.settings.acquisition == "decision":
             states, actions = (

@@ -24,6 +24,7 @@ def relevance(sensitivities: np.ndarray, weights: np.ndarray, noise: np.ndarray)
 
 def prediction_relevance(features: np.ndarray) -> np.ndarray:
     """M when the r_j are each output's own prediction at `features` (J, f), in units of its noise."""
+    features = features.astype(float)
     return features.T @ features / len(features)
 
 

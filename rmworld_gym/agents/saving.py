@@ -65,7 +65,8 @@ def load(
                 f"{path} was saved with your own {' and '.join(missing)}, and a checkpoint holds no code; "
                 f"pass {', '.join(name + '=...' for name in missing)} to load"
             )
-        spaces = [gym.spaces.Box(**groups[name], dtype=groups[name]["low"].dtype.type) for name in SPACES]
+        sides = [(groups[name]["low"], groups[name]["high"]) for name in SPACES]
+        spaces = [gym.spaces.Box(low, high, dtype=low.dtype.type) for low, high in sides]
         env = _NoEnv(*spaces) if env is None else gym.make(env) if isinstance(env, str) else env
         if env.observation_space.shape != spaces[0].shape or env.action_space != spaces[1]:
             raise ValueError(

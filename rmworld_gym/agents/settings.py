@@ -13,8 +13,8 @@ from rmworld_gym.settings import within
 class AgentSettings(PolicySettings, AdmissionSettings, NetworkSettings):
     model: Literal["auto", "mlp", "gru"] = "auto"
     """The world model: a memoryless network (auto), or one with a GRU for sensor noise and hidden state."""
-    exploration: float = within(0.2, 0, 1)
-    """Noise on the actions at the start of training, in half action ranges; it fades with the steps."""
+    exploration: float = within(1.0, 0, 10)
+    """How much training seeks what the model is unsure of, and dithers its actions; both fade."""
 
     def part(self, kind: type) -> dict[str, Any]:
         """The values of the fields that `kind` declares."""

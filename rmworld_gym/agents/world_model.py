@@ -11,6 +11,7 @@ from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from rmworld_gym.acquisition.admission import AdmissionSettings
+from rmworld_gym.acquisition.curiosity import curiosity
 from rmworld_gym.agents import saving
 from rmworld_gym.agents.progress import Progress, as_callback
 from rmworld_gym.agents.settings import AgentSettings
@@ -27,6 +28,8 @@ from rmworld_gym.wrappers.noise import declared_limits
 from rmworld_gym.wrappers.spaces import action_bounds, observation_size
 
 FADING = 200  # steps after which the exploration noise has fallen to 1 / sqrt(2) of its start
+DITHER = 0.2
+CURIOUS = 400
 FOCUS_STRIDE = 6  # every so many steps of each plan tell admission where predictions matter
 REFRESH_EVERY = 16  # calibration steps between two estimates of the residuals' law
 
@@ -65,7 +68,8 @@ class WorldModelAgent:
             env.action_space,
         )
         size, bounds = observation_size(env.observation_space), action_bounds(env.action_space)
-        self.settings = AgentSettings(**settings | ({"model": model} if isinstance(model, str) else {}))
+        settings["model"] = model if isinstance(model, str) else "auto"
+        self.settings = AgentSettings(**settings)
         given = {"reward": reward, "terminated": terminated, "limits": limits, "model": model}
         self.own_parts = [
             name for name, part in given.items() if callable(part) or isinstance(part, WorldModel)
@@ -195,7 +199,7 @@ class WorldModelAgent:
 
     def _advice(self, obs: Any, last: Memory | None) -> Memory:
         """Plan, and show admission where the plan leads."""
-        memory = self.policy.act(obs, last)
+        memory = self.policy.act(obs, last, bonus=curiosity(self.model, self._boldness()))
         if self.model.fits:
             steps = slice(self.num_timesteps % FOCUS_STRIDE, self.settings.horizon, FOCUS_STRIDE)
             self.admission.core.focus_on(memory.course.path.states[steps], memory.course.path.actions[steps])
@@ -203,13 +207,18 @@ class WorldModelAgent:
                 self._promised_until = self.admission.clock + self.settings.horizon
         return memory
 
+    def _boldness(self) -> float:
+        return self.settings.exploration * max(1 - self.num_timesteps / CURIOUS, 0)
+
     def _dithered(self, memory: Memory, salt: int) -> Memory:
         """Noise on the action keeps its effect apart from that of the state on which it depends."""
         rng = np.random.default_rng([self.seed, self.num_timesteps, memory.steps, salt])
         low, high = self.policy.task.action_bounds
-        size = self.settings.exploration * (high - low) / 2 / np.sqrt(1 + self.num_timesteps / FADING)
+        size = (
+            DITHER * self.settings.exploration * (high - low) / 2 / np.sqrt(1 + self.num_timesteps / FADING)
+        )
         action = rng.normal(memory.action, size) if self.model.fits else rng.uniform(low, high)
-        return memory._replace(action=action.clip(low, high).astype(np.float32))
+        return memory._replace(action=np.clip(action, low, high).astype(np.float32))
 
     def _calibrate(self, transition: Transition) -> None:
         if not self.model.fits:

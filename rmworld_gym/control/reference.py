@@ -8,7 +8,6 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-
 from rmworld_gym.control.plan import Plan
 from rmworld_gym.control.problem import FeedbackProblem, Stages
 
@@ -26,11 +25,11 @@ class ConeProgram:
         seen = np.searchsorted(self._used, np.arange(N + 1) * (L.shape[2] // N))
         L = L[:, :, self._used]
         sizes = [d] * N + [n]
-        self._x0 = cp.Parameter(n)
+        self.x0 = cp.Parameter(n)
         self._means = [cp.Variable(size) for size in sizes]
         self._responses = {t: cp.Variable((sizes[t], seen[t])) for t in range(N + 1) if seen[t]}
         cost: cp.Expression = cp.Constant(0)
-        rules = [self._means[0][:n] == self._x0]
+        rules = [self._means[0][:n] == self.x0]
         for t, mean in enumerate(self._means):
             H, response = stages.H[t, : sizes[t], : sizes[t]], self._responses.get(t)
             cost += cp.quad_form(mean, cp.psd_wrap(H)) + stages.g[t, : sizes[t]] @ mean
@@ -65,7 +64,7 @@ class ConeProgram:
 
     def solve(self, x0: np.ndarray) -> Plan | None:
         """The plan from `x0`, or None if Clarabel finds none."""
-        self._x0.value = x0
+        self.x0.value = x0
         try:
             self.program.solve(solver=cp.CLARABEL)
         except cp.SolverError:

@@ -10,7 +10,7 @@ from rmworld_gym.control.problem import FeedbackProblem
 
 Feedback = Literal["optimised", "lqr", "none"]
 _MODES = {"optimised": kernels.OPTIMISED, "lqr": kernels.LQR, "none": kernels.OPEN_LOOP}
-MAX_ITERATIONS = 60
+MAX_ITERATIONS = 200
 
 
 def solve_riccati(

@@ -24,7 +24,7 @@ class Noise:
         deviations = np.asarray(scale, dtype=float)
         if deviations.shape not in ((), shape) or not np.all(np.isfinite(deviations) & (deviations >= 0)):
             raise ValueError(
-                f"a noise scale must be a number >= 0, or such numbers in shape {shape}: {scale}"
+                f"a noise scale must be a number >= 0, or such numbers in shape {shape}: {scale!r}"
             )
         if not 0 <= correlation < 1:
             raise ValueError(f"gust_correlation must be in [0, 1); got {correlation}")

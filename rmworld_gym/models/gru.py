@@ -75,7 +75,7 @@ class GruModel(MlpModel):
     def _loss(self, buffer: Buffer, rng: np.random.Generator, updates: int) -> Callable[[int], torch.Tensor]:
         inputs, targets = self._tensors(buffer)
         chains = _chains(buffer, rng.integers(len(buffer), size=updates * SEQUENCES), SEQUENCE)
-        # Start each sequence at its first stored step, so that the GRU's zero start means what it does in use.
+        # Start each sequence at its first stored step, so that a zero memory means what it does in use.
         missing = (chains < 0).sum(axis=0)
         places = np.arange(SEQUENCE)[:, None]
         chains = np.take_along_axis(chains, (places + missing) % SEQUENCE, axis=0)

@@ -48,7 +48,7 @@ class MlpModel:
         return network.outcomes(states, actions, *self._backbone, self._readout, self._bounds)
 
     def features(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        return network.features(states, actions, *self._backbone).T.astype(float)
+        return network.features(states, actions, *self._backbone).T
 
     def learn(self, buffer: Buffer, rows: np.ndarray) -> None:
         """Update the head exactly with each new label, and retrain the backbone from time to time."""
@@ -149,7 +149,7 @@ class MlpModel:
 
     def _regression(self, buffer: Buffer, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The features of `rows`, and what the network leaves for the head to explain."""
-        phi = self.features(self.states(buffer, rows), buffer["action"][rows])
+        phi = self.features(self.states(buffer, rows), buffer["action"][rows]).astype(float)
         targets = (_raw_targets(buffer, rows) - self._targets[0]) / self._targets[1]
         return phi, targets - phi @ self._last_layer[:, :-1]
 

@@ -20,7 +20,7 @@ class Dynamics(Protocol):
     """The usual spread of the reward."""
 
     def step(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        """From float32 (B, n) and (B, m), the float32 outcomes (B, n + 2): next state, reward, chance of ending."""
+        """From (B, n) and (B, m) to (B, n + 2), all float32: next state, reward, chance of ending."""
         ...
 
 

@@ -14,4 +14,5 @@ class NetworkSettings:
     learning_rate: float = within(0.01, 0, 1, open_low=True)
     """Peak learning rate of those steps."""
 
-    __post_init__ = check_settings
+    def __post_init__(self) -> None:
+        check_settings(self)

@@ -66,7 +66,7 @@ class Planner:
         rng: np.random.Generator,
         wanted: np.ndarray | None = None,
     ) -> Course:
-        """Plan from `state`, `elapsed` steps after `last`; with `wanted`, start as near that action as is safe."""
+        """Plan from `state`, `elapsed` steps after `last`, starting as near to `wanted` as is safe."""
         course = self._first_course(state) if last is None else _shifted(last, elapsed)
         judge = _Judge(self.task, state, outlook.forecast, self._weights(), wanted)
         bounds, count = self.task.action_bounds, self.candidates

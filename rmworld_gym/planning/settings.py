@@ -20,7 +20,7 @@ class PolicySettings:
     """Fixed inflation of the residual covariance; by default it is calibrated."""
     anticipate: bool = True
     """Treat residuals as correlated in time, and predict the coming ones from the last."""
-    horizon: int = within(25, 2, 200)
+    horizon: int = within(20, 2, 200)
     """Steps planned ahead."""
     candidates: int = within(96, 8, 4096)
     """Plans in a round of shooting."""

@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-SIZES = (0.1, 0.3, 0.7, 1.5)  # of the noise, in half action ranges
+SIZES = (0.15, 0.5, 1.2, 2.5)  # of the noise, in half action ranges
 CORRELATIONS = (0.7, 0.9, 0.97)  # from one step to the next
 
 

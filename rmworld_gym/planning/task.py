@@ -35,6 +35,8 @@ class Task:
     """(obs, action, next_obs) -> (B, 1), in place of the model's."""
     terminated: ArrayFunction | None = None
     """Likewise."""
+    bonus: ArrayFunction | None = None
+    """(states, actions) -> (B,), added to the reward."""
 
     def outcomes(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
         outcomes = self.model.step(states, actions)
@@ -73,6 +75,8 @@ class Task:
                 outcomes[:, column] = known(
                     states[:, : self.obs_size], actions, outcomes[:, : self.obs_size]
                 )[:, 0]
+        if self.bonus is not None:
+            outcomes[:, REWARD] += self.bonus(states, actions)
 
 
 def _rows(array: np.ndarray) -> np.ndarray:

@@ -3,5 +3,6 @@
 from rmworld_gym.wrappers.admission import DecisionWeightedAdmission
 from rmworld_gym.wrappers.feedback_policy import DisturbanceFeedbackPolicy
 from rmworld_gym.wrappers.noise import AddLimits, AddNoise
+from rmworld_gym.wrappers.safety_filter import SafetyFilter
 
-__all__ = ["AddLimits", "AddNoise", "DecisionWeightedAdmission", "DisturbanceFeedbackPolicy"]
+__all__ = ["AddLimits", "AddNoise", "DecisionWeightedAdmission", "DisturbanceFeedbackPolicy", "SafetyFilter"]

@@ -9,8 +9,8 @@ import numpy as np
 from rmworld_gym.acquisition.admission import Admission, AdmissionSettings
 from rmworld_gym.models.buffer import Buffer, Transition
 from rmworld_gym.models.mlp import MlpModel
-from rmworld_gym.models.settings import NetworkSettings
 from rmworld_gym.models.protocol import WorldModel
+from rmworld_gym.models.settings import NetworkSettings
 from rmworld_gym.threads import one_thread
 from rmworld_gym.wrappers.spaces import action_bounds, finite_vector, observation_size
 

@@ -1,6 +1,7 @@
 """Disturbance-feedback MPC as a policy, around any model."""
 
 from collections import Counter
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -93,6 +94,16 @@ class DisturbanceFeedbackPolicy:
     def alpha(self) -> float:
         return self.calibration.alpha if self.settings.alpha is None else self.settings.alpha
 
+    @property
+    def radius(self) -> float:
+        """The standard deviations that plans keep from each limit, inflation included."""
+        settings = self.settings
+        if settings.controller in ("nominal", "shooting") or not self.limit_count:
+            return 0.0
+        if settings.radius == "step":
+            return step_radius(settings.risk, self.limit_count) * self.alpha**0.5
+        return ellipsoid_radius(settings.risk, self.law.factor.shape[2]) * self.alpha**0.5
+
     def predict(
         self,
         observation: np.ndarray,
@@ -116,15 +127,27 @@ class DisturbanceFeedbackPolicy:
         actions = np.array([self.in_space(memory.action) for memory in memories])
         return actions if batched else actions[0], tuple(memories)
 
-    def act(self, obs: Any, memory: Memory | None, wanted: np.ndarray | None = None) -> Memory:
-        """One step of one episode; the action is `.action` of the result."""
+    def act(
+        self,
+        obs: Any,
+        memory: Memory | None,
+        wanted: np.ndarray | None = None,
+        bonus: ArrayFunction | None = None,
+    ) -> Memory:
+        """One step of one episode; the action is `.action` of the result.
+
+        With `wanted` it is the safe action nearest to that. `bonus(states, actions)` adds to the reward.
+        """
         state, history = self.perceive(obs, memory)
         steps = 0 if memory is None else memory.steps + 1
         if memory is not None and memory.age + 1 < self.settings.replan_every and wanted is None:
             if followed := self._follow(memory, state, history):
                 return followed
             self.counts["early"] += 1
-        course = self._planner.plan(
+        planner = (
+            self._planner if bonus is None else replace(self._planner, task=replace(self.task, bonus=bonus))
+        )
+        course = planner.plan(
             state,
             self._outlook(history),
             None if memory is None else memory.course,
@@ -192,15 +215,8 @@ class DisturbanceFeedbackPolicy:
         return action.astype(space.dtype).reshape(space.shape).clip(space.low, space.high)
 
     def _outlook(self, history: np.ndarray) -> Outlook:
-        settings, factor = self.settings, self.law.factor
-        forecast = self.law.forecast @ history
-        if settings.controller in ("nominal", "shooting") or not self.limit_count:
-            return Outlook(forecast, factor if settings.replan_every > 1 else None, 0.0)
-        if settings.radius == "step":
-            radius = step_radius(settings.risk, self.limit_count)
-        else:
-            radius = ellipsoid_radius(settings.risk, factor.shape[2])
-        return Outlook(forecast, factor, radius * self.alpha**0.5)
+        needs_gains = self.radius > 0 or self.settings.replan_every > 1
+        return Outlook(self.law.forecast @ history, self.law.factor if needs_gains else None, self.radius)
 
     def _follow(self, memory: Memory, state: np.ndarray, history: np.ndarray) -> Memory | None:
         """The course's next action, u = v + K e; or None if the residuals have left their ellipsoid."""

@@ -1,0 +1,71 @@
+"""A wrapper that keeps any policy within an env's limits."""
+
+from typing import Any, SupportsFloat
+
+import gymnasium as gym
+import numpy as np
+
+from rmworld_gym.threads import one_thread
+from rmworld_gym.wrappers.feedback_policy import DisturbanceFeedbackPolicy, Memory
+from rmworld_gym.wrappers.spaces import finite_vector
+
+UNCHANGED = 0.02  # a smaller correction than this share of the half range is the solver's rounding
+
+
+class SafetyFilter(gym.Wrapper, gym.utils.RecordConstructorArgs):
+    """Replaces each action by the nearest one from which `guard` can still keep its limits at its risk.
+
+    `guard` is a calibrated `DisturbanceFeedbackPolicy`, such as `agent.policy` of a trained
+    `WorldModelAgent`. `info` gains `filtered_action`, `intervened` and `feasible`.
+    """
+
+    def __init__(self, env: gym.Env, guard: DisturbanceFeedbackPolicy):
+        gym.utils.RecordConstructorArgs.__init__(self, _disable_deepcopy=True, guard=guard)
+        super().__init__(env)
+        if not isinstance(guard, DisturbanceFeedbackPolicy):
+            raise ValueError(
+                "guard must be a DisturbanceFeedbackPolicy; for a WorldModelAgent, pass agent.policy"
+            )
+        if not guard.limit_count or guard.settings.controller == "shooting":
+            raise ValueError("the guard needs limits to keep, and a controller other than shooting")
+        if (
+            env.action_space != guard.action_space
+            or env.observation_space.shape != guard.observation_space.shape
+        ):
+            raise ValueError(
+                f"the guard is for observations {guard.observation_space} and actions {guard.action_space}, "
+                f"but the env has {env.observation_space} and {env.action_space}"
+            )
+        self.guard = guard
+        self._obs: Any = None
+        self._memory: Memory | None = None
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        obs, info = self.env.reset(seed=seed, options=options)
+        self._obs, self._memory = np.array(obs), None
+        return obs, info
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        if self._obs is None:
+            raise gym.error.ResetNeeded("call reset() before step()")
+        safe, self._memory = filter_action(self.guard, self._obs, action, self._memory)
+        obs, reward, terminated, truncated, info = self.env.step(safe)
+        self._obs = np.array(obs)
+        intervened = not np.allclose(safe.ravel(), np.ravel(action), rtol=1e-6, atol=0)
+        extra = {"filtered_action": safe, "intervened": intervened, "feasible": self._memory.course.feasible}
+        return obs, reward, terminated, truncated, info | extra
+
+
+def filter_action(
+    guard: DisturbanceFeedbackPolicy, obs: Any, action: Any, memory: Memory | None
+) -> tuple[np.ndarray, Memory]:
+    """The safe action nearest to `action`, and the memory to pass at the episode's next step."""
+    low, high = guard.task.action_bounds
+    wanted = finite_vector(action, len(low), "the action").clip(low, high)
+    with one_thread():
+        memory = guard.act(obs, memory, wanted)
+    if memory.course.feasible and (np.abs(memory.action - wanted) <= UNCHANGED * (high - low) / 2).all():
+        memory = memory._replace(action=wanted)
+    return guard.in_space(memory.action), memory
