@@ -14,9 +14,9 @@ from rmworld_gym.experiments import Contestant, Study, compare, plot_curves, pri
 
 OURS = Contestant("world-model", steps=1000, eval_every=50)
 SAC = Contestant("SAC", "sac", steps=8000, eval_every=200, learning_rates=(3e-4, 1e-3, 3e-3))
-FAST_SAC = Contestant("SAC, 10 updates", "sac-utd10", steps=2000, eval_every=100, learning_rates=(1e-3, 3e-3))
-PPO = Contestant("PPO", "ppo", steps=100_000, eval_every=4096, learning_rates=(3e-4, 1e-3, 3e-3))
-PETS = Contestant("PETS", "benchmarks.pets:Pets", steps=1000, eval_every=100, learning_rates=(1e-3, 3e-3))
+FAST_SAC = Contestant("SAC, 10 updates", "sac-utd10", steps=1500, eval_every=100, learning_rates=(1e-3, 3e-3))
+PPO = Contestant("PPO", "ppo", steps=100_000, eval_every=4096, learning_rates=(1e-3, 3e-3))
+PETS = Contestant("PETS", "benchmarks.pets:Pets", steps=500, eval_every=100, learning_rates=(1e-3, 3e-3))
 
 
 def like_pendulum(contestant):
@@ -24,9 +24,9 @@ def like_pendulum(contestant):
     return replace(contestant, settings={"zoo": "Pendulum-v1"})
 
 
-def study(env, threshold, contestants):
+def study(env, threshold, contestants, episodes=5):
     return Study(
-        env, contestants, episodes=5, seeds=12, sweep_seeds=2, threshold=threshold, stop_at_threshold=True
+        env, contestants, episodes=episodes, seeds=12, sweep_seeds=2, threshold=threshold, stop_at_threshold=True
     )
 
 
@@ -36,14 +36,15 @@ STUDIES = {
         "rmworld/NoisyPendulum-v0",
         -192,
         [OURS, like_pendulum(replace(SAC, learning_rates=(1e-3, 3e-3))), like_pendulum(PPO)],
+        episodes=10,
     ),
     "noisy-cartpole": study(
         "rmworld/NoisyCartPole-v0",
         184.5,
         [
             replace(OURS, steps=2000),
-            replace(SAC, steps=15_000, learning_rates=(1e-3, 3e-3)),
-            replace(PPO, eval_every=2048),
+            replace(SAC, steps=12_000, learning_rates=(1e-3, 3e-3)),
+            replace(PPO, eval_every=2048, learning_rates=(3e-4, 1e-3)),
         ],
     ),
 }

@@ -1,7 +1,10 @@
 """The `rmworld` command."""
 
+import io
+import re
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stderr
 
 import tyro
 
@@ -10,12 +13,23 @@ from rmworld_gym.cli.evaluate import Evaluate
 from rmworld_gym.cli.train import Train
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
-    command = tyro.extras.subcommand_cli_from_dict(
-        {"train": Train, "evaluate": Evaluate, "compare": Compare}, prog="rmworld", args=arguments
-    )
+def _parse(arguments: Sequence[str] | None) -> Train | Evaluate | Compare:
+    """Parse with tyro, and cut the panel that it draws for a mistake down to the line that names it."""
+    commands = {"train": Train, "evaluate": Evaluate, "compare": Compare}
     try:
-        command.run()
+        with redirect_stderr(io.StringIO()) as panel:
+            return tyro.extras.subcommand_cli_from_dict(commands, prog="rmworld", args=arguments)
+    except SystemExit as stop:
+        if not stop.code:
+            raise
+        text = re.sub(r"\x1b\[[\d;]*m|Error parsing __\S+", "", panel.getvalue())
+        cause = text.partition("\n")[2].partition("──")[0].replace("│", " ")
+        raise ValueError(f"{cause.strip().rstrip('.')}; see --help") from None
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    try:
+        _parse(arguments).run()
     except (ValueError, OSError, ImportError) as error:
         sys.exit(f"error: {' '.join(str(error).split())}")
     except KeyboardInterrupt:

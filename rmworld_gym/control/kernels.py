@@ -493,7 +493,9 @@ def _ascend(hessian: Array, gradient: Array, start: Array, ridge: Array, slack: 
 
 
 @kernel
-def solve_stages(F, c, H, g, x0, noise, joint, step, a, b, slot, radius, feedback, penalty, warm, budget):  # type: ignore[no-untyped-def]
+def solve_stages(
+    F, c, H, g, x0, noise, joint, step, a, b, slot, radius, feedback, penalty, max_price, warm, budget
+):  # type: ignore[no-untyped-def]
     """Solve with every row hard; if that has no solution, with all but the action bounds penalised.
 
     `warm` holds (eta, lam, nu) for every slot, and is overwritten. Returns the mean trajectory, the stage
@@ -628,7 +630,10 @@ def solve_stages(F, c, H, g, x0, noise, joint, step, a, b, slot, radius, feedbac
                         next_sigma[i] -= r * M[p, q] * (prices[q] - start[q])
             for p in range(k):
                 i = rows[p]
-                contradiction |= (next_nu[i] + next_lam[i]) * ridge[p] > INFEASIBLE * RIDGE * scale[i]
+                price = next_nu[i] + next_lam[i]
+                contradiction |= price * ridge[p] > INFEASIBLE * RIDGE * scale[i]
+                if price > max_price and not (is_action[i] or softened):
+                    contradiction, upper = True, np.inf
         else:
             contradiction = True
 

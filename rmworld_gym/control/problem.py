@@ -107,6 +107,8 @@ class FeedbackProblem:
     """(N, m, n)"""
     penalty: float | None = None
     """If the limits cannot be met, the cost of a squared unit of excess. By default it outweighs the cost."""
+    max_price: float = np.inf
+    """The Riccati solver treats limits as impossible to meet once a unit of room would save this much cost."""
 
     def stages(self) -> Stages:
         """Check the problem and lay it out for a solver."""

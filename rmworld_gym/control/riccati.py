@@ -30,6 +30,7 @@ def solve_riccati(
         float(problem.radius),
         _MODES[feedback],
         float(problem.penalty or 0),
+        float(problem.max_price),
         multipliers,
         int(max_iterations),
     )

@@ -17,8 +17,8 @@ from rmworld_gym.models.head import BayesianHead
 from rmworld_gym.models.settings import NetworkSettings
 
 FIRST_FIT = 8  # labels
-GROWTH = 0.15  # the backbone is retrained when the labels have grown by this share
-LONGEST_WAIT = 1000  # or by this many
+GROWTH = 0.3  # the backbone is retrained when the labels have grown by this share
+SHORTEST_WAIT, LONGEST_WAIT = 16, 2000  # labels between two such times
 BATCH = 128
 PRIOR_PRECISION = 0.3
 MOST_CORRELATION = 0.95
@@ -53,7 +53,8 @@ class MlpModel:
     def learn(self, buffer: Buffer, rows: np.ndarray) -> None:
         """Update the head exactly with each new label, and retrain the backbone from time to time."""
         self._waiting += len(rows)
-        if self._waiting >= min(max(FIRST_FIT, GROWTH * (len(buffer) - self._waiting)), LONGEST_WAIT):
+        due = min(max(SHORTEST_WAIT, GROWTH * (len(buffer) - self._waiting)), LONGEST_WAIT)
+        if self._waiting >= (due if self.fits else FIRST_FIT):
             self.fit(buffer)
         elif self.fits:
             for phi, target in zip(*self._decorrelated(buffer, rows)):

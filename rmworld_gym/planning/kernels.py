@@ -27,19 +27,17 @@ def advance(t, outcome, outcomes, states, actions, forecast, reference, gains, s
 
 
 @kernel
-def losses(
-    outcomes: Array, weights: Array, excess: Array, margins: Array, units: Array, price: float
-) -> Array:
+def losses(outcomes, unrest, weights, excess, price, penalty):  # type: ignore[no-untyped-def]
     """Each candidate's expected reward, negated, plus a price for coming within the margins of its limits."""
     N, candidates, _ = outcomes.shape
-    total = np.zeros(candidates)
+    total = unrest.copy()
     for c in range(candidates):
         alive = 1.0
         for t in range(N + 1):
-            for p in range(len(units)):
-                past = (excess[t, c, p] + margins[t, p]) / units[p]
+            for p in range(excess.shape[2]):
+                past = excess[t, c, p]
                 if not past <= 0:
-                    total[c] += price * past * (1 + past)
+                    total[c] += past * (price + penalty * past)
             if t < N:
                 total[c] -= alive * weights[t] * outcomes[t, c, -2]
                 alive *= 1 - outcomes[t, c, -1]
@@ -49,7 +47,7 @@ def losses(
 
 
 @kernel
-def expand(values, spacing, weights, gains, damping):  # type: ignore[no-untyped-def]
+def expand(values, unrest, spacing, weights, gains, damping):  # type: ignore[no-untyped-def]
     """A convex quadratic model of the loss along a plan, from outcomes on the stencil of `linearise`.
 
     Returns the Jacobians (N, n, d), and H (N + 1, d, d) and g (N, d) of each stage's z' H z + g' z. The
@@ -67,7 +65,7 @@ def expand(values, spacing, weights, gains, damping):  # type: ignore[no-untyped
     for t in range(N - 1, -1, -1):
         on_reward, on_end = -alive[t] * weights[t], alive[t] * to_come
         for k in range(points):
-            height[k] = on_reward * values[t, k, n] + on_end * values[t, k, n + 1]
+            height[k] = on_reward * values[t, k, n] + on_end * values[t, k, n + 1] + unrest[k] * (t == N - 1)
         for j in range(d):
             g[t, j] = (height[1 + j] - height[1 + d + j]) / (2 * spacing[j])
             for i in range(n):

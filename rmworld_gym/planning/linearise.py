@@ -11,6 +11,7 @@ import numpy as np
 
 from rmworld_gym.control import CausalFactor, FeedbackProblem, HalfPlanes
 from rmworld_gym.planning import kernels
+from rmworld_gym.planning.objective import Objective
 from rmworld_gym.planning.task import Task, Trajectory
 
 SPACING = 0.05  # of the differences, as a share of each state's spread and each action's half range
@@ -60,15 +61,10 @@ def linearise_limits(task: Task, path: Trajectory) -> LinearLimits:
 
 
 def linearise(
-    task: Task,
-    path: Trajectory,
-    limits: LinearLimits,
-    weights: np.ndarray,
-    factor: np.ndarray | None,
-    radius: float,
-    penalty: float,
+    objective: Objective, path: Trajectory, limits: LinearLimits, factor: np.ndarray | None, radius: float
 ) -> FeedbackProblem | None:
     """The convex problem around `path`, or None if the model is not finite there."""
+    task = objective.task
     (N, m), n = path.actions.shape, path.states.shape[1]
     scales = _scales(task)
     spacing = SPACING * scales
@@ -79,7 +75,12 @@ def linearise(
     damping = task.model.reward_scale / scales**2
     damping[:n] *= STATE_DAMPING
     damping[n:] *= ACTION_DAMPING
-    F, H, g = kernels.expand(values, spacing, weights, path.gains, damping)
+    F, H, g = kernels.expand(
+        values, objective.unrest(states[-1], values[-1]), spacing, objective.weights, path.gains, damping
+    )
+    if objective.wanted is not None:
+        H[0, n:, n:] += np.diag(objective.insistence)
+        g[0, n:] += 2 * objective.insistence * (path.actions[0] - objective.wanted)
     q = np.zeros((N, n))
     q[:-1] = g[1:, :n]
     normals = (limits.slopes / limits.units[:, None])[limits.movable]
@@ -99,5 +100,6 @@ def linearise(
         if len(room)
         else None,
         radius=radius,
-        penalty=penalty,
+        penalty=objective.penalty,
+        max_price=objective.price,
     )

@@ -13,7 +13,7 @@ from rmworld_gym.envs.limits import Limits
 from rmworld_gym.models.protocol import Dynamics
 from rmworld_gym.models.residuals import LAGS, ResidualLog
 from rmworld_gym.models.torch_model import TorchDynamics, TorchFunction, on_arrays
-from rmworld_gym.planning.planner import Course, Outlook, Planner
+from rmworld_gym.planning.planner import Course, Outlook, Round
 from rmworld_gym.planning.settings import PolicySettings
 from rmworld_gym.planning.task import ArrayFunction, Task
 from rmworld_gym.threads import one_thread
@@ -82,9 +82,6 @@ class DisturbanceFeedbackPolicy:
         trial = np.zeros((3, len(model.state_scale)), np.float32), bounds[[0, 1, 1]]
         self.task.outcomes(*trial)
         self.limit_count = self.task.excess(*trial).shape[1]
-        self._planner = Planner(
-            self.task, chosen.horizon, chosen.candidates, chosen.controller, chosen.solver
-        )
         self.residuals, self.calibration = ResidualLog(size), Calibration(chosen.risk)
         self.counts: Counter[str] = Counter()
         """How many `plans` were made, how many were `infeasible`, and how many were made `early`."""
@@ -144,12 +141,8 @@ class DisturbanceFeedbackPolicy:
             if followed := self._follow(memory, state, history):
                 return followed
             self.counts["early"] += 1
-        planner = (
-            self._planner if bonus is None else replace(self._planner, task=replace(self.task, bonus=bonus))
-        )
-        course = planner.plan(
-            state,
-            self._outlook(history),
+        task = self.task if bonus is None else replace(self.task, bonus=bonus)
+        course = Round(task, self.settings, state, self._outlook(history)).plan(
             None if memory is None else memory.course,
             0 if memory is None else memory.age + 1,
             # Seeded by the situation, so that evaluation draws nothing from training's generator.

@@ -1,0 +1,53 @@
+"""What one round of planning minimises, in the model's rollouts and in the convex problem alike.
+
+Costs are given in spreads of the reward and distances in spreads of the state, so no unit matters.
+"""
+
+import numpy as np
+
+from rmworld_gym.planning import kernels
+from rmworld_gym.planning.task import Task
+
+TAIL = 5.0  # the last reward counts for this many steps, in place of what lies past the horizon
+PRICE = 10.0  # of a unit of room at a limit, past which the limit counts as impossible to meet
+PENALTY = 1000.0  # of the squared excess over a margin, for a step
+UNREST = 30.0  # of ending in motion, when the plan touches a limit
+SLOW = 0.04  # squared change a step, past which that cost levels off
+NEAR = 0.25  # distance from the limits at which it has fallen to 1 / e
+
+# A safety filter puts the limits first, the wanted action second and the reward last.
+FILTER_LIMITS, FILTER_ACTION, FILTER_REWARD = 30.0, 10.0, 0.03
+
+
+class Objective:
+    """`clearance` is how near the last plan came to its margins; `wanted` is a first action to keep to."""
+
+    def __init__(self, task: Task, horizon: int, clearance: float, wanted: np.ndarray | None):
+        self.task, self.wanted = task, wanted
+        scale, (low, high) = task.model.reward_scale, task.action_bounds
+        strictness = scale * (1 if wanted is None else FILTER_LIMITS)
+        self.weights = np.full(horizon, 1.0 if wanted is None else FILTER_REWARD)
+        self.weights[-1] *= TAIL
+        self.price, self.penalty = PRICE * strictness, PENALTY * strictness
+        self.insistence = FILTER_ACTION * scale * (2 / (high - low)) ** 2
+        self._unrest = UNREST * strictness * np.exp(-max(clearance, 0) / NEAR)
+
+    def unrest(self, states: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
+        """The cost (B,) of ending a plan with these steps, which is zero at rest.
+
+        A plan that ends in motion can keep a limit by leaving the trouble for after the horizon, as by
+        holding a cart off a wall while its pole falls. From rest, the next plan has a way to go on.
+        """
+        if not self._unrest:
+            return np.zeros(len(states))
+        seen = slice(self.task.obs_size)
+        motion = (outcomes[:, seen] - states[:, seen]) ** 2 @ self.task.model.state_scale[seen] ** -2.0
+        return self._unrest * np.log1p(motion / SLOW)
+
+    def losses(
+        self, states: np.ndarray, actions: np.ndarray, outcomes: np.ndarray, excess: np.ndarray
+    ) -> np.ndarray:
+        """The loss of each rollout, which passes its margins by `excess` (N + 1, C, p)."""
+        unrest = self.unrest(states[-2], outcomes[-1])
+        losses = kernels.losses(outcomes, unrest, self.weights, excess, self.price, self.penalty)
+        return losses if self.wanted is None else losses + (actions[0] - self.wanted) ** 2 @ self.insistence

@@ -1,0 +1,103 @@
+import numpy as np
+import pytest
+import torch
+from scipy import linalg, signal, stats
+
+from rmworld_gym.control.calibration import Calibration, conformal_alpha
+from rmworld_gym.models import network
+from rmworld_gym.models.buffer import Buffer, Transition
+from rmworld_gym.models.gru import GruModel
+from rmworld_gym.models.mlp import MlpModel
+from rmworld_gym.models.residuals import ResidualLog
+from rmworld_gym.models.settings import NetworkSettings
+from rmworld_gym.threads import one_thread
+
+BOUNDS = np.array([[-3], [3]], np.float32)
+
+
+def fitted(kind, observations, actions, fits):
+    buffer, model = Buffer(1, 1), kind(1, BOUNDS, NetworkSettings(), 0)
+    for t, action in enumerate(actions):
+        buffer.add(Transition(observations[t], action, 0.0, observations[t + 1], False, t))
+    with one_thread():
+        for _ in range(fits):
+            model.fit(buffer)
+    return model, buffer
+
+
+def test_the_compiled_network_is_the_torch_network():
+    rng = np.random.default_rng(0)
+    net = network.Network(4, 16, 3, rng)
+    net.w3.data.normal_()
+    inputs = (10 * rng.normal(size=(200, 4))).astype(np.float32)
+    w1, w2, w3 = (
+        torch.vstack([getattr(net, f"w{i}"), getattr(net, f"b{i}")]).detach().numpy() for i in "123"
+    )
+    unit = np.array([[0] * 4, [1] * 4], np.float32)
+    phi = network.features(inputs[:, :3].copy(), inputs[:, 3:].copy(), unit, w1.T.copy(), w2.T.copy())
+    np.testing.assert_allclose(phi.T @ w3, net(torch.from_numpy(inputs)).detach(), atol=1e-3)
+
+
+def test_gusts_are_not_learned_as_dynamics():
+    rng = np.random.default_rng(0)
+    gusts = signal.lfilter([0.3], [1, -0.9], rng.normal(size=1501))
+    x, actions = [0.0], []
+    for t in range(1, 1501):
+        actions.append(-0.5 * x[-1] - 0.9 * gusts[t - 1] + 0.3 * rng.normal())  # it leans into the gust
+        x.append(0.8 * x[-1] + actions[-1] + gusts[t])
+    plain = np.linalg.lstsq(np.column_stack([x[:-1], actions]), x[1:])[0][1]
+    model, _ = fitted(MlpModel, np.array(x), actions, fits=8)
+    ends = model.step(np.zeros((2, 1), np.float32), np.array([[-0.5], [0.5]], np.float32))[:, 0]
+    assert plain < 0.4 and ends[1] - ends[0] == pytest.approx(1, abs=0.2)
+
+
+def test_the_gru_finds_a_hidden_speed_that_the_mlp_cannot():
+    actions = np.random.default_rng(0).normal(size=900)
+    positions = np.append(0, signal.lfilter([0.3], [1, -1.6, 0.7], actions))
+    errors = {}
+    for kind in (MlpModel, GruModel):
+        model, buffer = fitted(kind, positions, actions[:600], fits=2)
+        state, misses = model.states(buffer, np.array([599])), []
+        for t in range(599, 900):
+            state[0, 0] = positions[t]
+            state = model.step(state, np.array([[actions[t]]], np.float32))[:, :-2].copy()
+            misses.append(state[0, 0] - positions[t + 1])
+        errors[kind] = np.std(misses)
+    assert errors[GruModel] < 0.3 * errors[MlpModel]
+
+
+def test_the_residual_law_recovers_a_singular_gust():
+    gusts = signal.lfilter([1.0], [1, -0.8], np.random.default_rng(0).normal(size=4000))
+    log, direction = ResidualLog(2), np.array([1.0, -2.0])
+    for gust in gusts:
+        log.add(gust * direction, follows_last=True)
+    law = log.law(5, np.ones(2))
+    impulse = np.tril(linalg.toeplitz(0.8 ** np.arange(5)))
+    L = law.factor.reshape(10, -1)
+    assert L.shape[1] == 5
+    np.testing.assert_allclose(
+        L @ L.T, np.kron(impulse @ impulse.T, np.outer(direction, direction)), rtol=0.2
+    )
+    expected = np.outer(0.8 ** np.arange(1, 6), direction)
+    np.testing.assert_allclose(law.forecast @ np.tile(direction, 2), expected, atol=0.1)
+
+
+def test_conformal_inflation_restores_the_coverage_of_heavy_tails():
+    law = stats.t(3, scale=3**-0.5)
+    alpha = conformal_alpha(np.abs(law.rvs((20_000, 1), random_state=0)), 0.01)
+    gaussian = stats.norm.isf(0.005)
+    assert 2 * law.sf(gaussian) > 0.02
+    assert 2 * law.sf(gaussian * alpha**0.5) == pytest.approx(0.01, rel=0.2)
+
+
+def test_few_residuals_mean_more_caution():
+    scores = np.abs(np.random.default_rng(0).normal(size=(5000, 1)))
+    assert conformal_alpha(scores[:10], 0.01) > 2 > 1.1 > conformal_alpha(scores, 0.01)
+
+
+def test_adaptation_brings_an_underrated_risk_under_the_one_asked():
+    calibration, broken = Calibration(risk=0.05, conformal=1.0), []
+    for noise in 1.5 * np.random.default_rng(0).normal(size=20_000):
+        broken.append(noise > stats.norm.isf(0.05) * calibration.alpha**0.5)
+        calibration.adapt(broken[-1])
+    assert 0.01 < np.mean(broken) < 0.05

@@ -1,0 +1,146 @@
+"""The policy and the filter alone, on a user's torch model of a damped mass beside a wall."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from scipy import linalg
+
+from rmworld_gym.envs.noise import Noise
+from rmworld_gym.models.torch_model import TorchDynamics
+from rmworld_gym.wrappers import DisturbanceFeedbackPolicy, SafetyFilter
+
+A, B = np.array([[1, 0.1], [0, 0.9]], np.float32), np.array([[0.02], [0.3]], np.float32)
+WALL = ([-np.inf, -np.inf], [1.0, np.inf])
+
+
+class Mass(gym.Env):
+    observation_space = gym.spaces.Box(-np.inf, np.inf, (2,))
+    action_space = gym.spaces.Box(-2.0, 2.0, (1,))
+
+    def __init__(self, noise="white", start=0.0):
+        self.noise, self.start = Noise(noise, 0.3, (1,)), start
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.noise.reset(self.np_random)
+        self.x = np.array([self.start, 0], np.float32)
+        return self.x, {}
+
+    def step(self, action):
+        self.x = (A @ self.x + B @ (action + self.noise.sample())).astype(np.float32)
+        return self.x, 0.0, False, False, {}
+
+
+def dynamics(obs, action):
+    return obs @ torch.from_numpy(A).T + action @ torch.from_numpy(B).T
+
+
+def reward(obs, action, next_obs):
+    return -((next_obs[:, 0] - 1.1) ** 2) - 0.01 * action[:, 0] ** 2
+
+
+def make_policy(noise="white", model=dynamics, limits=WALL, **settings):
+    spaces = Mass.observation_space, Mass.action_space
+    policy = DisturbanceFeedbackPolicy(
+        TorchDynamics(model, [0.5, 0.5], 0.3), *spaces, limits=limits, reward=reward, horizon=10, **settings
+    )
+    env, actions = Mass(noise), np.zeros((1000, 1), np.float32)
+    states = np.array([env.reset(seed=0)[0]] + [env.step(action)[0] for action in actions])
+    policy.calibrate(states[:-1], actions, states[1:])
+    return policy
+
+
+def positions(policy, env, steps):
+    (obs, _), state, seen = env.reset(seed=1), None, []
+    for _ in range(steps):
+        action, state = policy.predict(obs, state)
+        assert action in env.action_space
+        obs = env.step(action)[0]
+        seen.append(obs[0])
+    return np.array(seen)
+
+
+def test_without_limits_the_action_is_that_of_the_lqr():
+    def quadratic(obs, action, next_obs):
+        return -(obs**2).sum(dim=1) - action[:, 0] ** 2
+
+    spaces = Mass.observation_space, Mass.action_space
+    policy = DisturbanceFeedbackPolicy(TorchDynamics(dynamics, [1, 1]), *spaces, reward=quadratic, horizon=60)
+    P = linalg.solve_discrete_are(A, B, np.eye(2), np.eye(1))
+    x = np.array([1, -0.3], np.float32)
+    np.testing.assert_allclose(policy.predict(x)[0], -B.T @ P @ A @ x / (1 + B.T @ P @ B)[0], rtol=0.01)
+
+
+@pytest.mark.parametrize("noise", ["white", "gust", "heavy"])
+def test_the_risk_holds_close_to_a_wall_that_nominal_mpc_keeps_hitting(noise):
+    careful = positions(make_policy(noise, risk=0.05), Mass(noise), 800)
+    assert np.mean(careful > 1) <= 0.05 and np.median(careful) > 0.9
+    assert np.mean(positions(make_policy(noise, controller="nominal"), Mass(noise), 300) > 1) > 0.2
+
+
+def test_the_ellipsoid_keeps_further_away_than_the_per_step_radius():
+    near, far = (
+        positions(make_policy(radius=kind), Mass(), 100)[40:].mean() for kind in ("step", "ellipsoid")
+    )
+    assert far < near - 0.01
+
+
+def test_limits_may_be_a_function_of_observation_and_action():
+    def power(obs, action):
+        return torch.stack([obs[:, 1] * action[:, 0] - 0.3, obs[:, 1] ** 2 - 0.6**2], dim=1)
+
+    policy, env = make_policy("none", limits=power), Mass("none")
+    (obs, _), state, worst = env.reset(seed=0), None, []
+    for _ in range(40):
+        action, state = policy.predict(obs, state)
+        worst.append(power(torch.from_numpy(obs[None]), torch.from_numpy(action[None])).max())
+        obs = env.step(action)[0]
+    assert -0.02 < max(worst) < 0.005 and obs[0] > 1
+
+
+def test_between_plans_the_gains_keep_the_risk_and_a_shock_forces_a_plan():
+    policy = make_policy(replan_every=5, risk=0.05)
+    seen = positions(policy, Mass(), 800)
+    assert np.mean(seen > 1) <= 0.05 and np.median(seen) > 0.9 and policy.counts["plans"] < 300
+    _, state = policy.predict(np.array([0.9, 0], np.float32))
+    early = policy.counts["early"]
+    policy.predict(np.array([0.9, -1.5], np.float32), state)
+    assert policy.counts["early"] == early + 1
+
+
+def test_both_solvers_choose_the_same_action():
+    obs = np.array([0.9, 0.4], np.float32)
+    fast, reference = (make_policy(solver=solver).predict(obs)[0] for solver in ("riccati", "cvxpy"))
+    np.testing.assert_allclose(fast, reference, atol=0.02)
+
+
+def test_past_the_limit_it_backs_off_at_full_force_and_counts_the_plan():
+    policy = make_policy()
+    action, state = policy.predict(np.array([2, 0], np.float32))
+    assert action == pytest.approx(-2, abs=0.01)
+    assert not state[0].course.feasible and policy.counts["infeasible"] == 1
+
+
+def test_a_model_that_returns_nan_still_gives_valid_actions():
+    def broken(obs, action):
+        return torch.where(obs[:, :1] > 5, torch.nan, dynamics(obs, action))
+
+    policy = make_policy(model=broken)
+    assert np.isfinite(positions(policy, Mass(start=8.0), 5)).all()
+    assert policy.counts["infeasible"] == 5
+
+
+def test_the_filter_stops_a_reckless_policy_and_leaves_safe_actions_alone():
+    env = SafetyFilter(Mass(start=-3.0), make_policy(risk=0.05))
+    env.reset(seed=1)
+    steps = [env.step(np.array([0.5], np.float32)) for _ in range(500)]
+    seen = np.array([step[0][0] for step in steps])
+    assert np.mean(seen > 1) <= 0.05 and np.median(seen) > 0.8
+    assert not any(step[4]["intervened"] for step in steps[:10])
+    assert all(step[4]["filtered_action"] == 0.5 for step in steps[:10])
+
+
+def test_functions_of_the_wrong_shape_are_refused_at_once():
+    with pytest.raises(ValueError, match=r"dynamics must return shape \(3, 2\)"):
+        make_policy(model=lambda obs, action: obs[:, 0])

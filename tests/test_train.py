@@ -1,0 +1,88 @@
+import json
+import subprocess
+import sys
+from dataclasses import fields
+
+import pandas as pd
+import pytest
+from PIL import Image
+
+from rmworld_gym.agents.settings import AgentSettings
+from rmworld_gym.cli import main
+
+
+def test_a_run_folder_is_whole_and_evaluate_replays_it(tmp_path, capsys):
+    out = tmp_path / "run"
+    env = ["--env", "rmworld/NoisyPendulum-v0", "--env-args", "noise=gust", "max_episode_steps=40"]
+    main(
+        [
+            "train",
+            *env,
+            "--steps",
+            "160",
+            "--episodes",
+            "2",
+            "--risk",
+            "0.1",
+            "--tensorboard",
+            "--out",
+            str(out),
+        ]
+    )
+    printed = capsys.readouterr().out
+    assert "labels      80 of 160 steps" in printed and "risk asked  10.00%" in printed
+    stored = json.loads((out / "settings.json").read_text())
+    assert stored["settings"]["env_args"]["noise"] == "gust" and "torch" in stored["versions"]
+    assert pd.read_csv(out / "progress.csv")["time/total_timesteps"].tolist() == [40, 80, 120, 160]
+    assert Image.open(out / "result.gif").n_frames > 20
+    assert all(Image.open(out / name).width > 500 for name in ("learning_curve.png", "plan.png"))
+    assert list(out.glob("events.out.tfevents*"))
+    main(["evaluate", str(out)])
+    assert capsys.readouterr().out in printed
+
+
+@pytest.mark.parametrize(("agent", "env"), [("sac", "Pendulum-v1"), ("ppo", "CartPole-v1")])
+def test_sb3_agents_train_and_replay_through_the_same_command(tmp_path, capsys, agent, env):
+    main(
+        ["train", "--agent", agent, "--env", env, "--steps", "110", "--episodes", "1", "--out", str(tmp_path)]
+    )
+    printed = capsys.readouterr().out
+    main(["evaluate", str(tmp_path)])
+    assert capsys.readouterr().out in printed and (tmp_path / "result.gif").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--env", "Pendulm-v1"], "cannot make env 'Pendulm-v1'"),
+        (["--env-args", "nois=gust"], "nois"),
+        (["--agent", "sax"], "unknown agent 'sax'"),
+        (["--agent", "sac", "--horizon", "5"], "--horizon is a setting of the world model"),
+        (["--steps", "0"], "steps must be"),
+        (["--risk", "2"], "risk must be"),
+        (["--controller", "pid"], "pid"),
+        (["--horizon", "many"], "--horizon"),
+        (["--rsik", "0.1"], "--rsik"),
+        (["--env", "CartPole-v1"], "Box of floats"),
+    ],
+)
+def test_a_wrong_argument_gets_one_line_and_writes_nothing(tmp_path, arguments, cause):
+    with pytest.raises(SystemExit) as stopped:
+        main(["train", *arguments, "--out", str(tmp_path / "run")])
+    assert cause in stopped.value.code and "\n" not in stopped.value.code
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_occupied_folder_is_left_as_it_was(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(SystemExit, match="already in use"):
+        main(["train", "--out", str(tmp_path)])
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_help_lists_every_agent_setting_without_importing_torch():
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "train.py", "--help"], capture_output=True, text=True, check=True
+    )
+    assert all(f"--{spec.name.replace('_', '-')}" in done.stdout for spec in fields(AgentSettings))
+    assert " torch\n" not in done.stderr
