@@ -26,7 +26,13 @@ def like_pendulum(contestant):
 
 def study(env, threshold, contestants, episodes=5):
     return Study(
-        env, contestants, episodes=episodes, seeds=12, sweep_seeds=2, threshold=threshold, stop_at_threshold=True
+        env,
+        contestants,
+        episodes=episodes,
+        seeds=12,
+        sweep_seeds=2,
+        threshold=threshold,
+        stop_at_threshold=True,
     )
 
 
@@ -35,7 +41,11 @@ STUDIES = {
     "noisy-pendulum": study(
         "rmworld/NoisyPendulum-v0",
         -192,
-        [OURS, like_pendulum(replace(SAC, learning_rates=(1e-3, 3e-3))), like_pendulum(PPO)],
+        [
+            OURS,
+            like_pendulum(replace(SAC, learning_rates=(1e-3, 3e-3), save_policy=True)),
+            like_pendulum(PPO),
+        ],
         episodes=10,
     ),
     "noisy-cartpole": study(

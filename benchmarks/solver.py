@@ -58,8 +58,8 @@ def accuracy(seeds=range(5000, 5200)):
 def report(name, rows):
     ours, theirs, inside, gaps, active = np.array(rows).T
     print(
-        f"{name}: {len(rows)} solves, {np.median(active):.0f} active limits, {1e3 * ours.mean():.3f} ms against "
-        f"{1e3 * theirs.mean():.1f} ms ({1e3 * inside.mean():.1f} in Clarabel): "
+        f"{name}: {len(rows)} solves, {np.median(active):.0f} active limits, "
+        f"{1e3 * ours.mean():.3f} ms against {1e3 * theirs.mean():.1f} ms ({1e3 * inside.mean():.1f} in Clarabel): "
         f"{theirs.mean() / ours.mean():.0f} times, worst cost gap {gaps.max():.1e}"
     )
 
@@ -121,7 +121,8 @@ def scaling():
         for masses, horizon in sizes:
             seconds, active, megabytes = fresh.apply(one_size, (masses, horizon))
             print(
-                f"{2 * masses} states, horizon {horizon}: {1e3 * seconds:.2f} ms, {active} active, {megabytes:.0f} MB"
+                f"{2 * masses} states, horizon {horizon}: "
+                f"{1e3 * seconds:.2f} ms, {active} active, {megabytes:.0f} MB"
             )
 
 

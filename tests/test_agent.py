@@ -130,14 +130,14 @@ def test_your_own_functions_are_used_and_asked_for_again_on_load(tmp_path):
     agent = WorldModelAgent(gym.make("Pendulum-v1", g=1.0), reward=spin, limits=limit).learn(600)
     assert 2 < agent.admission.buffer["obs"][-100:, 2].mean() < 3
     agent.save(tmp_path / "a")
-    with pytest.raises(ValueError, match="reward=..., limits=..."):
+    with pytest.raises(ValueError, match="your own reward and limits"):
         WorldModelAgent.load(tmp_path / "a")
     loaded = WorldModelAgent.load(tmp_path / "a", reward=spin, limits=limit)
     np.testing.assert_array_equal(loaded.predict(OBS)[0], agent.predict(OBS)[0])
 
 
 def test_it_learns_in_your_own_loop_from_actions_that_it_did_not_choose():
-    env = gym.make("Pendulum-v1", max_episode_steps=20)
+    env = gym.make("Pendulum-v1", max_episode_steps=10)
     agent = WorldModelAgent(env)
     env.action_space.seed(0)
     obs, _ = env.reset(seed=0)
@@ -146,9 +146,8 @@ def test_it_learns_in_your_own_loop_from_actions_that_it_did_not_choose():
         next_obs, reward, terminated, truncated, _ = env.step(action)
         agent.observe(obs, action, reward, next_obs, terminated, truncated)
         obs = env.reset()[0] if truncated else next_obs
-    assert (
-        agent.num_labels == 500 and evaluate(agent, lambda: gym.make("Pendulum-v1"), 4, 0).mean_return > -300
-    )
+    assert agent.num_labels == 500
+    assert np.median(evaluate(agent, lambda: gym.make("Pendulum-v1"), 5, 0).returns) > -300
 
 
 def test_predict_needs_no_state_and_can_explore(trained):

@@ -19,7 +19,7 @@ def covariance_of(problem):
 
 def simulate(problem, v, K, residuals):
     """States, actions and costs under u = v + K e, straight from the problem's definition."""
-    N, n, m = problem.B.shape
+    N, _, m = problem.B.shape
     u = (v.ravel() + residuals @ K.T).reshape(-1, N, m)
     x, cost = [np.tile(problem.x0, (len(u), 1))], 0
     for t, e in enumerate(np.split(residuals, N, axis=1)):

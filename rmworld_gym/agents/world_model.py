@@ -27,9 +27,9 @@ from rmworld_gym.wrappers.feedback_policy import COUNTED, LimitsLike, Memory
 from rmworld_gym.wrappers.noise import declared_limits
 from rmworld_gym.wrappers.spaces import action_bounds, observation_size
 
-FADING = 200  # steps after which the exploration noise has fallen to 1 / sqrt(2) of its start
-DITHER = 0.2
-CURIOUS = 400
+DITHER = 0.2  # noise on the first actions of training, in half action ranges
+FADING = 200  # steps after which it has fallen to 1 / sqrt(2) of that
+CURIOUS = 250  # steps over which the bonus for the unknown falls to zero
 FOCUS_STRIDE = 6  # every so many steps of each plan tell admission where predictions matter
 REFRESH_EVERY = 16  # calibration steps between two estimates of the residuals' law
 

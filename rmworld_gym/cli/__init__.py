@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stderr
+from typing import Any
 
 import tyro
 
@@ -15,7 +16,7 @@ from rmworld_gym.cli.train import Train
 
 def _parse(arguments: Sequence[str] | None) -> Train | Evaluate | Compare:
     """Parse with tyro, and cut the panel that it draws for a mistake down to the line that names it."""
-    commands = {"train": Train, "evaluate": Evaluate, "compare": Compare}
+    commands: dict[str, Any] = {"train": Train, "evaluate": Evaluate, "compare": Compare}
     try:
         with redirect_stderr(io.StringIO()) as panel:
             return tyro.extras.subcommand_cli_from_dict(commands, prog="rmworld", args=arguments)

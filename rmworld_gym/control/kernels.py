@@ -93,7 +93,23 @@ def _finite(values: Array) -> bool:
 
 
 @kernel
-def stack(A, B, Q, R, S, q, r, c, x0, noise, joint, bounds, plane_step, plane_a, plane_b):  # type: ignore[no-untyped-def]
+def stack(
+    A: Array,
+    B: Array,
+    Q: Array,
+    R: Array,
+    S: Array,
+    q: Array,
+    r: Array,
+    c: Array,
+    x0: Array,
+    noise: Array,
+    joint: bool,
+    bounds: Array,
+    plane_step: Array,
+    plane_a: Array,
+    plane_b: Array,
+) -> tuple[int, Array, Array, Array, Array, Array, Array, Array]:
     """Check a problem's numbers and lay it out by stages: (status, F, H, g, step, a, b, slot).
 
     `bounds` is (2, N, d), on x[t+1] and u[t]. A row's slot is its place among all possible rows.
@@ -198,7 +214,9 @@ def _riccati(F: Array, Ft: Array, H: Array, step: Array, a: Array, eta: Array) -
 
 
 @kernel
-def _nominal(F, c, g, x0, K, U, P, step, a, mu):  # type: ignore[no-untyped-def]
+def _nominal(
+    F: Array, c: Array, g: Array, x0: Array, K: Array, U: Array, P: Array, step: Array, a: Array, mu: Array
+) -> Array:
     """The mean trajectory (N + 1, d) that minimises the cost plus mu' rows."""
     N, n, d = F.shape
     m = d - n
@@ -316,7 +334,18 @@ def _spread_joint(F: Array, K: Array, U: Array, P: Array, L: Array) -> tuple[Arr
 
 
 @kernel
-def _spread(F, Ft, H, K, U, P, noise, joint, step, a):  # type: ignore[no-untyped-def]
+def _spread(
+    F: Array,
+    Ft: Array,
+    H: Array,
+    K: Array,
+    U: Array,
+    P: Array,
+    noise: Array,
+    joint: bool,
+    step: Array,
+    a: Array,
+) -> tuple[Array, Array, Array, float]:
     """Stage covariances, responses (joint residuals only), each row's deviation, and their cost."""
     d = F.shape[2]
     if joint:
@@ -382,7 +411,19 @@ def _adjoints(Ft: Array, K: Array, U: Array, step: Array, a: Array, rows: Array)
 
 
 @kernel
-def _cone_curvature(Ft, K, U, C, Z, joint, step, a, rows, eta, sigma):  # type: ignore[no-untyped-def]
+def _cone_curvature(
+    Ft: Array,
+    K: Array,
+    U: Array,
+    C: Array,
+    Z: Array,
+    joint: bool,
+    step: Array,
+    a: Array,
+    rows: Array,
+    eta: Array,
+    sigma: Array,
+) -> Array:
     """M of the module's docstring: how fast the rows' deviations fall as their multipliers rise."""
     N, d, n = Ft.shape
     k = len(rows)
@@ -494,8 +535,24 @@ def _ascend(hessian: Array, gradient: Array, start: Array, ridge: Array, slack: 
 
 @kernel
 def solve_stages(
-    F, c, H, g, x0, noise, joint, step, a, b, slot, radius, feedback, penalty, max_price, warm, budget
-):  # type: ignore[no-untyped-def]
+    F: Array,
+    c: Array,
+    H: Array,
+    g: Array,
+    x0: Array,
+    noise: Array,
+    joint: bool,
+    step: Array,
+    a: Array,
+    b: Array,
+    slot: Array,
+    radius: float,
+    feedback: int,
+    penalty: float,
+    max_price: float,
+    warm: Array,
+    budget: int,
+) -> tuple[tuple[Array, Array, Array, Array, float, float], Array, int]:
     """Solve with every row hard; if that has no solution, with all but the action bounds penalised.
 
     `warm` holds (eta, lam, nu) for every slot, and is overwritten. Returns the mean trajectory, the stage

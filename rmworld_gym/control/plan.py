@@ -29,7 +29,15 @@ class Plan:
     lqr_gains: np.ndarray | None = field(default=None, repr=False)
     """The gains on x[t] of the same problem without limits, (N, m, n)."""
     multipliers: np.ndarray | None = field(default=None, repr=False)
-    """What a warm start needs."""
+    """(eta, lam, nu) of each row, as `kernels` defines them: what a warm start needs."""
+
+    @property
+    def plane_price(self) -> float:
+        """The most cost that a unit of room at one half-plane would save; 0 unless Riccati met the limits."""
+        if self.multipliers is None:
+            return 0.0
+        N, _, d = self.stages.F.shape
+        return float(self.multipliers[1:, 2 * N * d :].sum(axis=0).max(initial=0))
 
     @cached_property
     def gains(self) -> np.ndarray:

@@ -108,7 +108,7 @@ class FeedbackProblem:
     penalty: float | None = None
     """If the limits cannot be met, the cost of a squared unit of excess. By default it outweighs the cost."""
     max_price: float = np.inf
-    """The Riccati solver treats limits as impossible to meet once a unit of room would save this much cost."""
+    """The Riccati solver gives limits up as impossible once a unit of room would save this much cost."""
 
     def stages(self) -> Stages:
         """Check the problem and lay it out for a solver."""
@@ -122,6 +122,8 @@ class FeedbackProblem:
             raise ValueError(f"radius must be finite and at least 0; got {self.radius}")
         if self.penalty is not None and not 0 < self.penalty < np.inf:
             raise ValueError(f"penalty must be finite and positive; got {self.penalty}")
+        if not self.max_price > 0:
+            raise ValueError(f"max_price must be positive; got {self.max_price}")
         bounds = np.empty((2, N, n + m))
         try:
             bounds[0, :, :n], bounds[1, :, :n] = self.state_bounds

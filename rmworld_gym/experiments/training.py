@@ -2,6 +2,7 @@
 
 import json
 import sys
+import zipfile
 from collections import Counter
 from contextlib import closing
 from dataclasses import asdict, dataclass
@@ -116,7 +117,11 @@ def replay(settings: RunSettings, folder: Path, gif: Path | None = None) -> Summ
     policy = _load(settings, folder)
     if gif is not None:
         _animate(policy, settings, gif)
-    return _summarise(policy, settings, getattr(policy, "num_timesteps", settings.steps))
+    steps = getattr(policy, "num_timesteps", None)
+    if steps is None:  # SB3's on-policy agents finish their last rollout, and so pass the budget
+        with zipfile.ZipFile(folder / run_folder.CHECKPOINT) as archive:
+            steps = json.loads(archive.read("data"))["num_timesteps"]
+    return _summarise(policy, settings, steps)
 
 
 def _build(settings: RunSettings) -> Any:

@@ -17,11 +17,12 @@ from rmworld_gym.models.head import BayesianHead
 from rmworld_gym.models.settings import NetworkSettings
 
 FIRST_FIT = 8  # labels
-GROWTH = 0.3  # the backbone is retrained when the labels have grown by this share
+GROWTH = 0.2  # the backbone is retrained when the labels have grown by this share
 SHORTEST_WAIT, LONGEST_WAIT = 16, 2000  # labels between two such times
 BATCH = 128
-PRIOR_PRECISION = 0.3
+PRIOR_PRECISION = 0.05
 MOST_CORRELATION = 0.95
+REACH = 2  # predictions may pass the range of the data by this many times its width
 NEVER = -30.0  # the logit of ending, until an episode has been seen to end
 
 
@@ -105,7 +106,7 @@ class MlpModel:
         self._targets[:] = _spread(targets)
         low, high = (np.append(end(seen, axis=0), end(buffer["reward"])) for end in (np.min, np.max))
         # Far from the data a network predicts anything, and a planner would seek that out.
-        self._bounds[:] = low - 2 * (high - low), high + 2 * (high - low)
+        self._bounds[:] = low - REACH * (high - low), high + REACH * (high - low)
         self._bounds[1, -1] = high[-1] + 0.5 * (high[-1] - low[-1])
         self._can_end |= bool(buffer["terminated"].any())
 
@@ -173,6 +174,9 @@ class MlpModel:
         self._backbone = (np.array([self._inputs[0], 1 / self._inputs[1]]), w1.T.copy(), w2.T.copy())
         self.state_scale = self._inputs[1, : self.obs_size + self.memory_size].astype(float)
         self.reward_scale = float(self._targets[1, -1])
+        # Deviations shrink as a good policy fills the buffer with like steps. Ranges do not.
+        spans = np.nan_to_num(np.ptp(self._bounds[:, :-1], axis=0), posinf=0) / (1 + 2 * REACH)
+        self.state_scale[: self.obs_size] = np.maximum(self.state_scale[: self.obs_size], spans / 6)
         self._fold_head()
 
     def _fold_head(self) -> None:

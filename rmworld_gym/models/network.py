@@ -96,7 +96,15 @@ def features(
 
 
 @kernel
-def outcomes(states, actions, norm, w1, w2, w3, bounds):  # type: ignore[no-untyped-def]
+def outcomes(
+    states: np.ndarray,
+    actions: np.ndarray,
+    norm: np.ndarray,
+    w1: np.ndarray,
+    w2: np.ndarray,
+    w3: np.ndarray,
+    bounds: np.ndarray,
+) -> np.ndarray:
     """Outcomes (B, n + 2), where `w3` gives the observation's change, the reward and the logit of ending.
 
     Predictions are kept within `bounds`, (2, len(w3) - 1). Any memory in the state is left unset.

@@ -8,7 +8,18 @@ kernel = njit(cache=True, fastmath={"reassoc", "contract", "nsz", "arcp"}, error
 
 
 @kernel
-def advance(t, outcome, outcomes, states, actions, forecast, reference, gains, steered, bounds):  # type: ignore[no-untyped-def]
+def advance(
+    t: int,
+    outcome: Array,
+    outcomes: Array,
+    states: Array,
+    actions: Array,
+    forecast: Array,
+    reference: Array,
+    gains: Array,
+    steered: int,
+    bounds: Array,
+) -> None:
     """Record step t - 1, then steer the first `steered` candidates' actions at t toward `reference`."""
     candidates, n = states.shape[1:]
     for c in range(candidates if t else 0):
@@ -27,7 +38,9 @@ def advance(t, outcome, outcomes, states, actions, forecast, reference, gains, s
 
 
 @kernel
-def losses(outcomes, unrest, weights, excess, price, penalty):  # type: ignore[no-untyped-def]
+def losses(
+    outcomes: Array, unrest: Array, weights: Array, excess: Array, price: float, penalty: float
+) -> Array:
     """Each candidate's expected reward, negated, plus a price for coming within the margins of its limits."""
     N, candidates, _ = outcomes.shape
     total = unrest.copy()
@@ -47,7 +60,9 @@ def losses(outcomes, unrest, weights, excess, price, penalty):  # type: ignore[n
 
 
 @kernel
-def expand(values, unrest, spacing, weights, gains, damping):  # type: ignore[no-untyped-def]
+def expand(
+    values: Array, unrest: Array, spacing: Array, weights: Array, gains: Array, damping: Array
+) -> tuple[Array, Array, Array]:
     """A convex quadratic model of the loss along a plan, from outcomes on the stencil of `linearise`.
 
     Returns the Jacobians (N, n, d), and H (N + 1, d, d) and g (N, d) of each stage's z' H z + g' z. The

@@ -101,5 +101,5 @@ def linearise(
         else None,
         radius=radius,
         penalty=objective.penalty,
-        max_price=objective.price,
+        max_price=objective.max_price,
     )

@@ -3,34 +3,44 @@
 Costs are given in spreads of the reward and distances in spreads of the state, so no unit matters.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from rmworld_gym.planning import kernels
 from rmworld_gym.planning.task import Task
 
 TAIL = 5.0  # the last reward counts for this many steps, in place of what lies past the horizon
-PRICE = 10.0  # of a unit of room at a limit, past which the limit counts as impossible to meet
+PRICE = 30.0  # of a unit of room at a limit, past which the limit counts as impossible to meet
+WISH_SHARE = 0.05  # of that price that a wish may run up; the rest is kept for disturbances
 PENALTY = 1000.0  # of the squared excess over a margin, for a step
 UNREST = 30.0  # of ending in motion, when the plan touches a limit
 SLOW = 0.04  # squared change a step, past which that cost levels off
 NEAR = 0.25  # distance from the limits at which it has fallen to 1 / e
 
-# A safety filter puts the limits first, the wanted action second and the reward last.
-FILTER_LIMITS, FILTER_ACTION, FILTER_REWARD = 30.0, 10.0, 0.03
+
+class Wish(NamedTuple):
+    """A first action to keep to."""
+
+    action: np.ndarray
+    insistence: float
+    """The cost of moving it by its half range."""
+    own_price: float
+    """The price of the limits without the wish."""
 
 
 class Objective:
-    """`clearance` is how near the last plan came to its margins; `wanted` is a first action to keep to."""
+    """`clearance` is how near the last plan came to its margins."""
 
-    def __init__(self, task: Task, horizon: int, clearance: float, wanted: np.ndarray | None):
-        self.task, self.wanted = task, wanted
+    def __init__(self, task: Task, horizon: int, clearance: float, wish: Wish | None):
+        self.task, self.wanted = task, None if wish is None else wish.action
         scale, (low, high) = task.model.reward_scale, task.action_bounds
-        strictness = scale * (1 if wanted is None else FILTER_LIMITS)
-        self.weights = np.full(horizon, 1.0 if wanted is None else FILTER_REWARD)
-        self.weights[-1] *= TAIL
-        self.price, self.penalty = PRICE * strictness, PENALTY * strictness
-        self.insistence = FILTER_ACTION * scale * (2 / (high - low)) ** 2
-        self._unrest = UNREST * strictness * np.exp(-max(clearance, 0) / NEAR)
+        self.weights = np.ones(horizon)
+        self.weights[-1] = TAIL
+        self.price, self.penalty = PRICE * scale, PENALTY * scale
+        self.max_price = max(1.01 * wish.own_price, WISH_SHARE * self.price) if wish else self.price
+        self.insistence = (wish.insistence if wish else 0) * scale * (2 / (high - low)) ** 2
+        self._unrest = UNREST * scale * np.exp(-max(clearance, 0) / NEAR)
 
     def unrest(self, states: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
         """The cost (B,) of ending a plan with these steps, which is zero at rest.

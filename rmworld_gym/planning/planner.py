@@ -9,7 +9,7 @@ import numpy as np
 from rmworld_gym.control import Plan, solve
 from rmworld_gym.control.riccati import Feedback
 from rmworld_gym.planning.linearise import LinearLimits, linearise, linearise_limits
-from rmworld_gym.planning.objective import Objective
+from rmworld_gym.planning.objective import Objective, Wish
 from rmworld_gym.planning.settings import PolicySettings
 from rmworld_gym.planning.shooting import sample_plans
 from rmworld_gym.planning.task import Task, Trajectory
@@ -20,6 +20,9 @@ STEP_LENGTHS = np.array([1, 0.6, 0.3, 0.1, 0.03, 0], np.float32)[:, None]
 FIRST_ROUNDS = 3  # of shooting and of refining, when there is no earlier plan
 REST = 5  # steps between two rounds of shooting, while it finds nothing better
 WORTHWHILE = 0.5  # a gain from shooting that keeps it going, in spreads of the reward
+# Costs of leaving a wanted action, tried in turn. The first pins it. If the limits then have a price that
+# the task cannot bear, the later ones let it give way.
+INSISTENCES = (1e4, 3.0, 0.3)
 MAX_ITERATIONS = 12  # of the solver; the next round starts from where it stopped
 TOLERANCE = 2e-3  # excess over a margin that rounding and curvature explain, in the limit's usual spread
 
@@ -66,7 +69,7 @@ class Round:
     ) -> Course:
         """Plan `elapsed` steps after `last`, with a first action as near to `wanted` as is safe."""
         course = self._first_course() if last is None else _shifted(last, elapsed)
-        objective = Objective(self.task, self.settings.horizon, course.clearance, wanted)
+        objective = Objective(self.task, self.settings.horizon, course.clearance, None)
         only_shooting = self.settings.controller == "shooting"
         rounds = FIRST_ROUNDS if last is None or only_shooting else 1
         if course.rest > 0 and not only_shooting:
@@ -75,6 +78,20 @@ class Round:
             course = self._shoot(objective, course, rounds, rng)
         for _ in range(0 if only_shooting else rounds):
             course = self._refine(objective, course)
+        return course if wanted is None else self._bend(course, wanted)
+
+    def _bend(self, course: Course, wanted: np.ndarray) -> Course:
+        """Move the first action of our own plan toward `wanted`, as far as the limits allow."""
+        price = 0.0 if course.plan is None else course.plan.plane_price
+        for insistence in INSISTENCES:
+            objective = Objective(
+                self.task, self.settings.horizon, course.clearance, Wish(wanted, insistence, price)
+            )
+            bent = self._refine(objective, course)
+            if not bent.feasible and bent.plan is not None and bent.plan.feasible:  # curvature spoiled it
+                bent = self._refine(objective, bent)
+            if bent.feasible and bent.plan is not None and bent.plan.feasible:
+                return bent
         return course
 
     def _shoot(self, objective: Objective, course: Course, rounds: int, rng: np.random.Generator) -> Course:

@@ -9,7 +9,7 @@ from rmworld_gym.threads import one_thread
 from rmworld_gym.wrappers.feedback_policy import DisturbanceFeedbackPolicy, Memory
 from rmworld_gym.wrappers.spaces import finite_vector
 
-UNCHANGED = 0.02  # a smaller correction than this share of the half range is the solver's rounding
+UNCHANGED = 0.005  # a smaller correction than this share of the half range is the solver's rounding
 
 
 class SafetyFilter(gym.Wrapper, gym.utils.RecordConstructorArgs):

@@ -1,0 +1,64 @@
+"""The main job with default settings: `python train.py`, stock Pendulum-v1, and the cart-pole swing-up.
+
+python -m benchmarks.main_job
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+
+import tyro
+
+from rmworld_gym.experiments import Contestant, Study, compare
+
+OUT = "runs/benchmarks"
+
+
+def train_py():
+    """Twice: with nothing compiled, as on a new machine, and again."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name in ("first", "second"):
+            began = time.perf_counter()
+            command = [sys.executable, "train.py", "--out", f"{folder}/{name}"]
+            environment = os.environ | {"NUMBA_CACHE_DIR": f"{folder}/numba"}
+            printed = subprocess.run(
+                command, env=environment, check=True, capture_output=True, text=True
+            ).stdout
+            print(
+                f"train.py, {name} run: {time.perf_counter() - began:.0f} s",
+                *printed.splitlines()[-5:-1],
+                sep="\n  ",
+            )
+
+
+def pendulum(workers):
+    contestants = [
+        Contestant("world-model", steps=600, eval_every=50),
+        Contestant("SAC", "sac", steps=8000, eval_every=200),
+    ]
+    study = Study("Pendulum-v1", contestants, episodes=20, seeds=8, threshold=-200, stop_at_threshold=True)
+    found = compare(study, f"{OUT}/main-pendulum", workers=workers).measures
+    print(found.groupby("contestant")[["steps_to_threshold", "cpu_to_threshold"]].agg(["median", "max"]))
+
+
+def swing_up(workers):
+    contestants = [Contestant("world-model", steps=2000, eval_every=500)]
+    study = Study("rmworld/NoisyCartPole-v0", contestants, {"task": "swingup"}, episodes=3, seeds=8)
+    results = compare(study, f"{OUT}/main-swingup", workers=workers)
+    print(results.curves.groupby("steps")["mean_return"].agg(["median", "min"]))
+    print(f"worst episode at the end: {results.episodes['return'].min():.0f} of 200")
+
+
+def main(parts: tyro.conf.Positional[tuple[str, ...]] = ("train", "pendulum", "swingup"), workers: int = 2):
+    if "train" in parts:
+        train_py()
+    if "pendulum" in parts:
+        pendulum(workers)
+    if "swingup" in parts:
+        swing_up(workers)
+
+
+if __name__ == "__main__":
+    tyro.cli(main)
