@@ -59,7 +59,8 @@ def report(name, rows):
     ours, theirs, inside, gaps, active = np.array(rows).T
     print(
         f"{name}: {len(rows)} solves, {np.median(active):.0f} active limits, "
-        f"{1e3 * ours.mean():.3f} ms against {1e3 * theirs.mean():.1f} ms ({1e3 * inside.mean():.1f} in Clarabel): "
+        f"{1e3 * ours.mean():.3f} ms against {1e3 * theirs.mean():.1f} ms "
+        f"({1e3 * inside.mean():.1f} in Clarabel): "
         f"{theirs.mean() / ours.mean():.0f} times, worst cost gap {gaps.max():.1e}"
     )
 

@@ -69,6 +69,15 @@ def test_it_learns_an_awkward_env_and_stores_it_rightly():
     assert evaluate(agent, lambda: gym.wrappers.TimeLimit(Drift(), 25), 3, 0).mean_return > -3
 
 
+def test_evaluating_on_the_training_env_between_calls_corrupts_no_transition():
+    env = gym.wrappers.TimeLimit(Drift(), 25)
+    agent = WorldModelAgent(env).learn(10)
+    evaluate_policy(agent, agent.get_env(), n_eval_episodes=1, warn=False)
+    buffer = agent.learn(10).admission.buffer
+    moved = buffer["next_obs"] - buffer["obs"]
+    np.testing.assert_allclose(moved, 0.3 * (buffer["action"] - [3, -0.5]), atol=1e-5)
+
+
 def test_sb3_callbacks_work_and_evaluation_leaves_training_unchanged(tmp_path):
     callbacks = [
         EvalCallback(
@@ -80,7 +89,7 @@ def test_sb3_callbacks_work_and_evaluation_leaves_training_unchanged(tmp_path):
         CheckpointCallback(30, str(tmp_path), save_replay_buffer=True, save_vecnormalize=True),
     ]
     watched = WorldModelAgent(PENDULUM, seed=1).learn(60, callback=callbacks, progress_bar=True)
-    alone = WorldModelAgent(PENDULUM, seed=1).learn(25).learn(35)
+    alone = WorldModelAgent(PENDULUM, seed=1).learn(25).learn(35, new_episode=False)
     np.testing.assert_array_equal(watched.admission.buffer["action"], alone.admission.buffer["action"])
     assert WorldModelAgent.load(tmp_path / "best_model").num_timesteps in (20, 40, 60)
     assert WorldModelAgent.load(tmp_path / "rl_model_30_steps.zip").num_timesteps == 30

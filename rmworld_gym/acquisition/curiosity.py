@@ -7,7 +7,7 @@ import numpy as np
 from rmworld_gym.models.protocol import WorldModel
 
 BONUS = 10.0  # for a wholly unknown step, in spreads of the reward
-HALF_KNOWN = 30.0  # the variance of a prediction, over that of the noise, that earns half of it
+HALF_KNOWN = 10.0  # the variance of a prediction, over that of the noise, that earns half of it
 
 
 def curiosity(model: WorldModel, weight: float) -> Callable[[np.ndarray, np.ndarray], np.ndarray] | None:

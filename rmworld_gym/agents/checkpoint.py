@@ -33,7 +33,10 @@ def write_checkpoint(path: str | os.PathLike[str], description: dict[str, Any], 
         for group, members in groups.items()
         for name, value in members.items()
     }
-    with atomic_path(zip_path(path)) as scratch, zipfile.ZipFile(scratch, "w") as archive:
+    with (
+        atomic_path(zip_path(path)) as scratch,
+        zipfile.ZipFile(scratch, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+    ):
         header = {"format": FORMAT, "rmworld_gym": __version__}
         archive.writestr(DESCRIPTION, json.dumps(header | description, indent=1))
         archive.writestr(ARRAYS, safetensors.numpy.save(arrays))

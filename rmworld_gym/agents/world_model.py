@@ -107,10 +107,22 @@ class WorldModelAgent:
         """Transitions that were kept to fit anything, calibration included."""
         return self.admission.core.labels
 
-    def learn(self, total_timesteps: int, callback: MaybeCallback = None, progress_bar: bool = False) -> Self:
-        """Take `total_timesteps` more steps in the env. A second call goes on where the first stopped."""
+    def learn(
+        self,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        progress_bar: bool = False,
+        new_episode: bool = True,
+    ) -> Self:
+        """Take `total_timesteps` more steps in the env. A second call goes on from what the first learned.
+
+        Each call resets the env, since it may have been used in between, as for an evaluation. If it has
+        not, `new_episode=False` goes on in mid-episode.
+        """
         if not total_timesteps >= 0:
             raise ValueError(f"total_timesteps must be 0 or more; got {total_timesteps}")
+        if new_episode:
+            self._obs = None
         listener = as_callback(self, callback, progress_bar)
         listener.on_training_start({"total_timesteps": self.num_timesteps + total_timesteps}, {})
         try:
@@ -124,7 +136,7 @@ class WorldModelAgent:
                 # Admission scores the transition, has it calibrate the policy if its turn has come, and
                 # fits the model to what it admits.
                 obs, reward, terminated, truncated, info = self.admission.step(action)
-                violated = self._adapt(obs, action, info.get("cost", 0) > 0)
+                violated = self._adapt(obs, info.get("cost", 0) > 0)
                 self._obs = None if terminated or truncated else np.array(obs)
                 self._progress.step(
                     self, listener, obs, action, reward, violated, terminated or truncated, info
@@ -150,9 +162,8 @@ class WorldModelAgent:
         if deterministic:
             return actions, state
         state = tuple(self._dithered(memory, salt) for salt, memory in enumerate(state))
-        return np.array([self.policy.in_space(memory.action) for memory in state]).reshape(
-            actions.shape
-        ), state
+        explored = np.array([self.policy.in_space(memory.action) for memory in state])
+        return explored.reshape(actions.shape), state
 
     def observe(
         self, obs: Any, action: Any, reward: SupportsFloat, next_obs: Any, terminated: bool, truncated: bool
@@ -164,7 +175,7 @@ class WorldModelAgent:
             memory = self._memory if transition.step == last_step + 1 else None
             self._memory = self._advice(transition.obs, memory)._replace(action=transition.action)
         self.admission.offer(transition, truncated)
-        self._adapt(next_obs, action, False)
+        self._adapt(next_obs, reported=False)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the settings, model, buffer and calibration to a zip, atomically."""
@@ -199,7 +210,8 @@ class WorldModelAgent:
 
     def _advice(self, obs: Any, last: Memory | None) -> Memory:
         """Plan, and show admission where the plan leads."""
-        memory = self.policy.act(obs, last, bonus=curiosity(self.model, self._boldness()))
+        boldness = self.settings.exploration * max(1 - self.num_timesteps / CURIOUS, 0)
+        memory = self.policy.act(obs, last, bonus=curiosity(self.model, boldness))
         if self.model.fits:
             steps = slice(self.num_timesteps % FOCUS_STRIDE, self.settings.horizon, FOCUS_STRIDE)
             self.admission.core.focus_on(memory.course.path.states[steps], memory.course.path.actions[steps])
@@ -207,17 +219,14 @@ class WorldModelAgent:
                 self._promised_until = self.admission.clock + self.settings.horizon
         return memory
 
-    def _boldness(self) -> float:
-        return self.settings.exploration * max(1 - self.num_timesteps / CURIOUS, 0)
-
     def _dithered(self, memory: Memory, salt: int) -> Memory:
         """Noise on the action keeps its effect apart from that of the state on which it depends."""
         rng = np.random.default_rng([self.seed, self.num_timesteps, memory.steps, salt])
         low, high = self.policy.task.action_bounds
-        size = (
-            DITHER * self.settings.exploration * (high - low) / 2 / np.sqrt(1 + self.num_timesteps / FADING)
+        share = DITHER * self.settings.exploration / np.sqrt(1 + self.num_timesteps / FADING)
+        action = (
+            rng.normal(memory.action, share * (high - low) / 2) if self.model.fits else rng.uniform(low, high)
         )
-        action = rng.normal(memory.action, size) if self.model.fits else rng.uniform(low, high)
         return memory._replace(action=np.clip(action, low, high).astype(np.float32))
 
     def _calibrate(self, transition: Transition) -> None:
@@ -232,9 +241,12 @@ class WorldModelAgent:
             # Limits that an earlier, poorer model broke say less and less about this one.
             policy.calibration.boost *= 1 - REFRESH_EVERY / policy.residuals.count
 
-    def _adapt(self, next_obs: Any, action: Any, reported: bool) -> bool:
+    def _adapt(self, next_obs: Any, reported: bool) -> bool:
         """Whether the step broke a limit. If a plan had promised otherwise, the inflation rises."""
-        flat = (np.asarray(part, np.float32).reshape(1, -1) for part in (next_obs, action))
+        assert self._memory is not None
+        # A function of observation and action judges the pair that went together.
+        obs = self._memory.state if callable(self.policy.limits) else next_obs
+        flat = (np.asarray(part, np.float32).reshape(1, -1) for part in (obs, self._memory.action))
         violated = bool(reported or (self.policy.task.excess(*flat) > 0).any())
         if self.admission.clock <= self._promised_until:
             self.policy.calibration.adapt(violated)

@@ -20,9 +20,10 @@ FIRST_FIT = 8  # labels
 GROWTH = 0.2  # the backbone is retrained when the labels have grown by this share
 SHORTEST_WAIT, LONGEST_WAIT = 16, 2000  # labels between two such times
 BATCH = 128
-PRIOR_PRECISION = 0.05
+PRIOR_PRECISION = 0.3
 MOST_CORRELATION = 0.95
 REACH = 2  # predictions may pass the range of the data by this many times its width
+HOPE = 0.15  # and rewards may pass the best seen by this share of theirs
 NEVER = -30.0  # the logit of ending, until an episode has been seen to end
 
 
@@ -107,7 +108,7 @@ class MlpModel:
         low, high = (np.append(end(seen, axis=0), end(buffer["reward"])) for end in (np.min, np.max))
         # Far from the data a network predicts anything, and a planner would seek that out.
         self._bounds[:] = low - REACH * (high - low), high + REACH * (high - low)
-        self._bounds[1, -1] = high[-1] + 0.5 * (high[-1] - low[-1])
+        self._bounds[1, -1] = high[-1] + HOPE * (high[-1] - low[-1])
         self._can_end |= bool(buffer["terminated"].any())
 
     def _loss(self, buffer: Buffer, rng: np.random.Generator, updates: int) -> Callable[[int], torch.Tensor]:

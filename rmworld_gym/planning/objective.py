@@ -14,7 +14,7 @@ TAIL = 5.0  # the last reward counts for this many steps, in place of what lies 
 PRICE = 30.0  # of a unit of room at a limit, past which the limit counts as impossible to meet
 WISH_SHARE = 0.05  # of that price that a wish may run up; the rest is kept for disturbances
 PENALTY = 1000.0  # of the squared excess over a margin, for a step
-UNREST = 30.0  # of ending in motion, when the plan touches a limit
+UNREST = 60.0  # of ending in motion, when the plan touches a limit
 SLOW = 0.04  # squared change a step, past which that cost levels off
 NEAR = 0.25  # distance from the limits at which it has fallen to 1 / e
 
