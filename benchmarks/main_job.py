@@ -38,7 +38,15 @@ def pendulum(workers):
         Contestant("world-model", steps=600, eval_every=50),
         Contestant("SAC", "sac", steps=8000, eval_every=200),
     ]
-    study = Study("Pendulum-v1", contestants, episodes=20, seeds=8, threshold=-200, stop_at_threshold=True)
+    study = Study(
+        "Pendulum-v1",
+        contestants,
+        episodes=20,
+        evaluation_seed=0,
+        seeds=8,
+        threshold=-200,
+        stop_at_threshold=True,
+    )
     found = compare(study, f"{OUT}/main-pendulum", workers=workers).measures
     print(found.groupby("contestant")[["steps_to_threshold", "cpu_to_threshold"]].agg(["median", "max"]))
 

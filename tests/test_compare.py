@@ -65,6 +65,15 @@ def test_contestants_share_the_noise_of_a_seed_and_seeds_differ(run):
     assert len(set(returns[:4])) == 4
 
 
+def test_an_evaluation_seed_gives_every_seed_the_same_starts(run):
+    still = Contestant("still", Constant(0.0))
+    own, shared = (
+        run(Study("Pendulum-v1", [still], seeds=3, episodes=1, evaluation_seed=seed)) for seed in (None, 0)
+    )
+    assert own.measures["return"].nunique() == 3
+    assert (shared.measures["return"] == own.measures["return"][0]).all()
+
+
 def test_evaluation_is_off_the_clock(run, monkeypatch):
     now = [0.0]
 

@@ -39,6 +39,8 @@ class Compare:
     """Steps between evaluations."""
     episodes: Annotated[int | None, _otherwise(Study.episodes)] = None
     """Episodes in each evaluation."""
+    evaluation_seed: int | None = None
+    """Evaluate all training seeds on the same starts and noise, those of this seed."""
     threshold: float | None = None
     """Mean return that counts as solving the task."""
     stop_at_threshold: bool = False

@@ -108,6 +108,7 @@ def _plan(study: Study, contestant: Contestant, rate: float | None, seeds: range
                 stop_at=None if stop_at is None else float(stop_at),
                 violation_penalty=float(contestant.violation_penalty),
                 save_policy=contestant.save_policy and seed < FIRST_SWEEP_SEED,
+                evaluation_seed=study.evaluation_seed,
             )
             for seed in seeds
         ]

@@ -39,10 +39,12 @@ class Job:
     stop_at: float | None
     violation_penalty: float
     save_policy: bool
+    evaluation_seed: int | None = None
 
     def key(self, spec: gym.envs.registration.EnvSpec) -> str:
         """The name of the result. Saving the policy does not change it."""
         parts = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "save_policy"}
+        parts = {name: value for name, value in parts.items() if value is not None}
         parts |= {"entrant": self.entrant.identity(), "env": fingerprint.of_env(self.env, spec)}
         return fingerprint.digest([PROTOCOL, fingerprint.of_libraries(), parts])
 
@@ -108,12 +110,13 @@ def execute(job: Job) -> Outcome:
 def _train(job: Job, policy: Any, meter: Meter) -> Run:
     curve: list[Point] = []
     last: Evaluation
+    starts = job.seed if job.evaluation_seed is None else job.evaluation_seed
 
     def score() -> None:
         nonlocal last
         spent = meter.cpu_seconds
         with meter.paused():
-            last = evaluate(policy, partial(make_env, job.env, job.env_args), job.episodes, job.seed)
+            last = evaluate(policy, partial(make_env, job.env, job.env_args), job.episodes, starts)
         labels = int(getattr(policy, "num_labels", meter.steps))
         curve.append(Point(meter.steps, spent, labels, meter.violations, last.mean_return))
 

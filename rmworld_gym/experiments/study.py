@@ -84,6 +84,8 @@ class Study:
     """The contestant tested against each of the others. Default: the first."""
     tests: Sequence[str] = ()
     """Measures to test. Default: steps and CPU to the threshold, and return; without one, return and auc."""
+    evaluation_seed: int | None = None
+    """Gives every training seed the same evaluation starts and noise. Default: each seed has its own."""
 
     def __post_init__(self) -> None:
         _check_kind("env", self.env, str, "an env id")
@@ -95,6 +97,8 @@ class Study:
         _check_count("seeds", self.seeds, 1, MAX_SEEDS)
         _check_count("sweep_seeds", self.sweep_seeds, 1, MAX_SEEDS)
         _check_count("first_seed", self.first_seed, 0, FIRST_SWEEP_SEED - self.seeds)
+        if self.evaluation_seed is not None:
+            _check_count("evaluation_seed", self.evaluation_seed, 0, 2**31)
         if self.eval_every is not None:
             _check_count("eval_every", self.eval_every, 1, MAX_STEPS)
         if self.threshold is not None and not _is_finite(self.threshold):
