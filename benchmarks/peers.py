@@ -29,6 +29,7 @@ def study(env, threshold, contestants, episodes=5):
         env,
         contestants,
         episodes=episodes,
+        evaluation_seed=0,
         seeds=12,
         sweep_seeds=2,
         threshold=threshold,
@@ -40,7 +41,7 @@ STUDIES = {
     "pendulum": study("Pendulum-v1", -200, [OURS, SAC, FAST_SAC, PPO, PETS]),
     "noisy-pendulum": study(
         "rmworld/NoisyPendulum-v0",
-        -192,
+        -199.4,
         [
             OURS,
             like_pendulum(replace(SAC, learning_rates=(1e-3, 3e-3), save_policy=True)),
@@ -50,7 +51,7 @@ STUDIES = {
     ),
     "noisy-cartpole": study(
         "rmworld/NoisyCartPole-v0",
-        184.5,
+        184.6,
         [
             replace(OURS, steps=2000),
             replace(SAC, steps=12_000, learning_rates=(1e-3, 3e-3)),

@@ -1,6 +1,7 @@
 """Our planner on the true equations of the bundled envs: the zero of regret, and so their thresholds.
 
-Run `python -m benchmarks.true_model` to print the return at a regret of 0.05 for each env.
+Run `python -m benchmarks.true_model` to print the return at a regret of 0.05 for each env, on the
+starts that `benchmarks.peers` uses.
 """
 
 import gymnasium as gym
@@ -86,9 +87,13 @@ if __name__ == "__main__":
         Contestant("true", "benchmarks.true_model:true_model_policy"),
         Contestant("random", "benchmarks.true_model:RandomPolicy"),
     ]
-    for env in ("rmworld/NoisyPendulum-v0", "rmworld/NoisyCartPole-v0"):
-        study = Study(env, pair, steps=0, seeds=4, first_seed=200, episodes=10)
-        results = compare(study, f"runs/benchmarks/true-{env.split('/')[1]}", workers=1)
+    for env, episodes in {
+        "Pendulum-v1": 5,
+        "rmworld/NoisyPendulum-v0": 10,
+        "rmworld/NoisyCartPole-v0": 5,
+    }.items():
+        study = Study(env, pair, steps=0, seeds=4, first_seed=200, episodes=episodes, evaluation_seed=0)
+        results = compare(study, "runs/benchmarks/true-model")
         best, worst = results.measures.groupby("contestant")["return"].mean()[["true", "random"]]
         print(
             f"{env}: true model {best:.1f}, random {worst:.1f}, threshold {best - 0.05 * (best - worst):.1f}"

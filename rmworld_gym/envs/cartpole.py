@@ -89,7 +89,7 @@ class NoisyCartPole(NoisyPlant):
         canvas.line((-TRACK, 0), (TRACK, 0), 0.03, INK)
         for end in (-TRACK, TRACK):
             canvas.line((end, -0.3), (end, 0.3), 0.02, ALARM)
-            canvas.text((end, 0.42), "limit", ALARM)
+            canvas.text((end * 1.14, -0.22), "limit", ALARM)
         canvas.line((self.goal, -0.45), (self.goal, 0), 0.02, GOAL)
         canvas.text((self.goal, -0.55), "goal", GOAL)
         colour = ALARM if self.limits.cost(self._true_observation()) else INK

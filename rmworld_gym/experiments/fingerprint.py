@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import sys
+from collections.abc import Iterable
 from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
@@ -35,7 +36,9 @@ def of_env(env_id: str, spec: gym.envs.registration.EnvSpec) -> list[Any]:
     entry = spec.entry_point
     module = entry.partition(":")[0] if isinstance(entry, str) else getattr(entry, "__module__", "builtins")
     if module.startswith("rmworld_gym.envs"):
-        code = [_of_files(PACKAGE / "envs")]
+        # The env's own folder and the shared parts, so that work on another env keeps its results.
+        folders = {PACKAGE / "envs", (PACKAGE.parent / module.replace(".", "/")).parent}
+        code = [_of_files(path for each in folders for path in each.glob("[!_]*"))]
     else:
         modules = {module, env_id.partition(":")[0]} if ":" in env_id else {module}
         code = [hashlib.sha256(_source(name)).hexdigest() for name in sorted(modules)]
@@ -47,7 +50,8 @@ def of_module(name: str) -> list[Any]:
     source = _source(name)
     parts: list[Any] = [hashlib.sha256(source).hexdigest()]
     if name.partition(".")[0] == PACKAGE.name or PACKAGE.name.encode() in source:
-        parts += [_of_files(PACKAGE, skip=("cli", "experiments")), *map(version_of, AGENT_LIBRARIES)]
+        ours = (path for path in PACKAGE.rglob("*") if path.parent.name not in ("cli", "experiments"))
+        parts += [_of_files(ours), *map(version_of, AGENT_LIBRARIES)]
     return parts
 
 
@@ -56,11 +60,9 @@ def _source(name: str) -> bytes:
     return Path(path).read_bytes() if path and Path(path).is_file() else b""
 
 
-def _of_files(folder: Path, skip: tuple[str, ...] = ()) -> str:
-    names = [path.relative_to(folder) for path in folder.rglob("*") if path.suffix in (".py", ".xml")]
-    return digest(
-        {name.as_posix(): (folder / name).read_text("utf-8") for name in names if name.parts[0] not in skip}
-    )
+def _of_files(paths: Iterable[Path]) -> str:
+    code = (path for path in paths if path.suffix in (".py", ".xml"))
+    return digest({path.relative_to(PACKAGE).as_posix(): path.read_text("utf-8") for path in code})
 
 
 def _plain(value: Any) -> Any:
