@@ -20,9 +20,9 @@ SENSOR = {"sensor_noise": [0.005, 0.005, 0.005, 0.15, 0.25]}
 WORKERS = 2
 
 
-def run(env, env_args, contestants, episodes=EPISODES):
+def run(env, env_args, contestants, episodes=EPISODES, folder="closed-loop"):
     study = Study(ENVS[env], contestants, env_args, steps=0, seeds=SEEDS, episodes=episodes)
-    results = compare(study, "runs/benchmarks/closed-loop", workers=WORKERS)
+    results = compare(study, f"runs/benchmarks/{folder}", workers=WORKERS)
     if len(results.failures):
         raise RuntimeError(results.failures.to_string())
     return results
@@ -160,7 +160,7 @@ def penalty():
     frames = []
     for env, (steps, price, own) in settings.items():
         sac = Contestant("SAC, penalised", "sac", own, steps, eval_every=steps, violation_penalty=price)
-        frames.append(tabulate(run(env, {"noise": "white"}, [sac]), env=env, steps=steps))
+        frames.append(tabulate(run(env, {"noise": "white"}, [sac], folder="penalty"), env=env, steps=steps))
         publish("penalty", frames)
 
 

@@ -49,6 +49,7 @@ def choose(
     """
     sign = -1.0 if stored else 1.0
     picks: list[int] = []
+    root = root.copy("F")
     for _ in range(min(count, len(features))):
         scores = sign * variance_drop(features, root, M, stored)
         scores[picks] = -np.inf

@@ -23,7 +23,8 @@ import numpy as np
 from numba import njit
 
 Array = np.ndarray
-kernel = njit(cache=True, fastmath={"reassoc", "contract", "nsz", "arcp"}, error_model="numpy")
+# With "reassoc", freshly compiled kernels round differently from cached ones, and so a seed has two results.
+kernel = njit(cache=True, fastmath={"contract", "nsz", "arcp"}, error_model="numpy")
 
 OPTIMISED, LQR, OPEN_LOOP = 0, 1, 2
 SOLVED, NOT_FINITE, NOT_CONVEX, NOT_COVARIANCE, CROSSED_BOUNDS = 0, 1, 2, 3, 4

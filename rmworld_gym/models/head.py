@@ -14,16 +14,20 @@ from scipy import linalg
 
 
 def shrink_root(root: np.ndarray, whitened: np.ndarray, sign: float = 1.0) -> np.ndarray:
-    """The square root of P after adding (or, with sign -1, removing) a label with root' phi = `whitened`."""
+    """The square root of P after adding (or, with sign -1, removing) a label with root' phi = `whitened`.
+
+    A `root` in Fortran order is overwritten, which for a wide head is several times faster.
+    """
     total = 1 + sign * whitened @ whitened
-    return root - np.outer(root @ whitened, whitened * (sign / (total + np.sqrt(total))))
+    step = -sign / (total + np.sqrt(total))
+    return linalg.blas.dger(step, root @ whitened, whitened, a=root, overwrite_a=True)
 
 
 class BayesianHead:
     def __init__(self, features: int, outputs: int, prior_precision: float):
         self.prior_precision = prior_precision
         self.mean = np.zeros((features, outputs))
-        self.root = np.eye(features) / np.sqrt(prior_precision)
+        self.root = np.eye(features, order="F") / np.sqrt(prior_precision)
         self.noise = np.eye(outputs)
 
     def fit(self, features: np.ndarray, targets: np.ndarray) -> None:
