@@ -5,11 +5,11 @@
 Our times include checking the problem; cvxpy's are those of solving again with a new first state.
 """
 
-import multiprocessing
-import resource
 import time
+import tracemalloc
 import warnings
 from dataclasses import replace
+from itertools import product
 from statistics import median
 
 import numpy as np
@@ -56,11 +56,10 @@ def accuracy(seeds=range(5000, 5200)):
 
 
 def report(name, rows):
-    ours, theirs, inside, gaps, active = np.array(rows).T
+    ours, theirs, gaps, active = np.array(rows).T
     print(
         f"{name}: {len(rows)} solves, {np.median(active):.0f} active limits, "
-        f"{1e3 * ours.mean():.3f} ms against {1e3 * theirs.mean():.1f} ms "
-        f"({1e3 * inside.mean():.1f} in Clarabel): "
+        f"{1e3 * ours.mean():.3f} ms against {1e3 * theirs.mean():.1f} ms: "
         f"{theirs.mean() / ours.mean():.0f} times, worst cost gap {gaps.max():.1e}"
     )
 
@@ -71,8 +70,7 @@ def race(problem, program, **options):
         return plan, []
     program.x0.value = problem.x0
     cost, theirs = timed(program.program.solve, solver="CLARABEL")
-    inside = program.program.solver_stats.solve_time
-    return plan, [(ours, theirs, inside, abs(plan.cost / cost - 1), binding(plan))]
+    return plan, [(ours, theirs, abs(plan.cost / cost - 1), binding(plan))]
 
 
 def closed_loop(steps=150):
@@ -97,34 +95,19 @@ def chain(instances=5):
     report("chain, 22 states, horizon 10, cold", rows)
 
 
-def one_size(masses, horizon):
-    """Seconds, active limits and the rise in peak memory, for the first instance on which limits bind."""
-    with threadpool_limits(1):
-        solve(cartpole_at_wall())
-        chain_of_masses(masses, 2)
-        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        for seed in range(1000):
-            problem = chain_of_masses(masses, horizon, seed)
-            plan, seconds = timed(solve, problem)
-            if plan.feasible and binding(plan):
-                seconds = timed(solve, problem, repeats=5)[1]
-                return (
-                    seconds,
-                    binding(plan),
-                    (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024,
-                )
-    raise RuntimeError("no instance had active limits")
-
-
-def scaling():
-    sizes = [(masses, horizon) for masses in (2, 11, 30) for horizon in (10, 50, 200)]
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as fresh:
-        for masses, horizon in sizes:
-            seconds, active, megabytes = fresh.apply(one_size, (masses, horizon))
-            print(
-                f"{2 * masses} states, horizon {horizon}: "
-                f"{1e3 * seconds:.2f} ms, {active} active, {megabytes:.0f} MB"
-            )
+def scaling(masses, horizon):
+    """Time and peak memory on the first instance whose limits bind. tracemalloc sees numba's arrays too."""
+    problems = (chain_of_masses(masses, horizon, seed) for seed in range(1000))
+    problem = next(each for each in problems if (plan := solve(each)).feasible and binding(plan))
+    plan, seconds = timed(solve, problem, repeats=5)
+    tracemalloc.start()
+    solve(problem)
+    megabytes = tracemalloc.get_traced_memory()[1] / 2**20
+    tracemalloc.stop()
+    print(
+        f"{2 * masses} states, horizon {horizon}: "
+        f"{1e3 * seconds:.2f} ms, {binding(plan)} active, {megabytes:.2f} MB"
+    )
 
 
 if __name__ == "__main__":
@@ -133,4 +116,5 @@ if __name__ == "__main__":
         closed_loop()
         chain()
         accuracy()
-    scaling()
+        for size in product((2, 11, 30), (10, 50, 200)):
+            scaling(*size)

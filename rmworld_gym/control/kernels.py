@@ -665,7 +665,9 @@ def solve_stages(
                     playing[i] = True
             if value < upper:
                 upper, best = value, (safe, K, C, Z, cost, worst)
-            if upper - lower <= GAP * (lower - free_cost) + 1e-10 * abs(lower):
+            # Linear terms can cancel the cost to nearly nothing, and it should be accurate even then.
+            at_stake = min(lower - free_cost, abs(lower) + 0.01 * (lower - free_cost))
+            if upper - lower <= GAP * at_stake + 1e-10 * abs(lower):
                 break
 
             base_nu, base_lam, base_sigma = nu, lam, sigma
