@@ -1,21 +1,23 @@
 """Which transitions of a live stream become labels."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from rmworld_gym.acquisition.scores import choose, prediction_relevance
 from rmworld_gym.models.buffer import Buffer, Transition
 from rmworld_gym.models.protocol import WorldModel
+from rmworld_gym.planning.task import Task, Trajectory
 from rmworld_gym.settings import check_settings, within
 
 WINDOW = 16  # steps among which the best are chosen
 BLOCK = 8  # consecutive steps in a calibration block
 MEMORY_BLOCK = 32  # likewise for a model with memory, which learns from such blocks alone
 FOCUS = 1024  # states and actions from recent rollouts, at which predictions matter
+FOCUS_STRIDE = 6  # every so many steps of each plan join them
 EVICTION_SAMPLE = 256  # stored labels among which the least valuable are sought
 
 
@@ -27,9 +29,17 @@ class AdmissionSettings:
     """Share of the stream to keep, calibration steps included."""
     buffer_size: int = within(100_000, 32, 10_000_000)
     """Most transitions stored; past it the least valuable leave."""
+    query_budget: float | None = within(None, 0, 1_000_000)
+    """Cost to spend on probes, in an env that offers them; by default the env's own budget."""
 
     def __post_init__(self) -> None:
         check_settings(self)
+
+
+def in_block(seen: int, share: float, block: int = BLOCK) -> bool:
+    """Whether a step is in one of the blocks of consecutive steps that make up `share` of the stream."""
+    # Blocks close their period, so the labels never run ahead of the share.
+    return bool(share) and -seen % math.ceil(block / share) < block
 
 
 class Admission:
@@ -39,6 +49,8 @@ class Admission:
     given, half of the budget goes to blocks of consecutive steps fixed in advance, and it sees each of
     them before the model does.
     """
+
+    query_cost = 0.0
 
     def __init__(
         self,
@@ -55,6 +67,8 @@ class Admission:
             seed,
             calibrate,
         )
+        if settings.query_budget:
+            raise ValueError("query_budget needs an env that offers probes, and the radio model")
         self.seen = self.labels = self._selected = self._focused = 0
         obs_size, action_size = buffer["obs"].shape[1], buffer["action"].shape[1]
         self._pending = Buffer(obs_size, action_size)
@@ -72,10 +86,15 @@ class Admission:
         self._focus[(self._focused + np.arange(len(actions))) % FOCUS] = np.hstack([states, actions])
         self._focused += len(actions)
 
-    def offer(self, transition: Transition) -> None:
+    def note_plan(self, task: Task, path: Trajectory) -> None:
+        steps = slice(self.seen % FOCUS_STRIDE, len(path.actions), FOCUS_STRIDE)
+        self.focus_on(path.states[steps], path.actions[steps])
+
+    def offer(self, transition: Transition, info: Mapping[str, Any]) -> None:
+        if not self._has_memory:
+            self.focus_on(transition.obs[None], transition.action[None])
         self.seen += 1
-        # Blocks close their period, so the labels never run ahead of the fraction.
-        if self._block_share and -self.seen % math.ceil(self._block / self._block_share) < self._block:
+        if in_block(self.seen, self._block_share, self._block):
             if self._calibrate:
                 self._calibrate(transition)
             self._admit([transition])

@@ -9,7 +9,8 @@ import numpy as np
 
 from rmworld_gym.agents.checkpoint import read_checkpoint, write_checkpoint
 from rmworld_gym.envs.limits import Limits
-from rmworld_gym.wrappers.noise import declared_limits
+from rmworld_gym.envs.radio.scenario import Scenario
+from rmworld_gym.wrappers.declared import declared_limits
 
 if TYPE_CHECKING:
     from rmworld_gym.agents.world_model import WorldModelAgent
@@ -21,8 +22,9 @@ SPACES = ("observation_space", "action_space")
 class _NoEnv(gym.Env):
     """Stands in for the env of an agent that was loaded without one."""
 
-    def __init__(self, observation_space: gym.Space, action_space: gym.Space):
+    def __init__(self, observation_space: gym.Space, action_space: gym.Space, scenario: Any):
         self.observation_space, self.action_space = observation_space, action_space
+        self.scenario, self.probe = scenario and Scenario(**scenario), None
 
     def reset(self, **_: Any) -> Any:
         raise ValueError(
@@ -51,6 +53,7 @@ def save(agent: "WorldModelAgent", path: str | os.PathLike[str]) -> None:
         "settings": asdict(agent.settings),
         "own_parts": agent.own_parts,
         "clock": agent.admission.clock,
+        "scenario": agent.scenario and agent.scenario.plain(),
     }
     write_checkpoint(path, description, groups)
 
@@ -67,7 +70,8 @@ def load(
             )
         sides = [(groups[name]["low"], groups[name]["high"]) for name in SPACES]
         spaces = [gym.spaces.Box(low, high, dtype=low.dtype.type) for low, high in sides]
-        env = _NoEnv(*spaces) if env is None else gym.make(env) if isinstance(env, str) else env
+        env = gym.make(env) if isinstance(env, str) else env
+        env = _NoEnv(spaces[0], spaces[1], description.get("scenario")) if env is None else env
         if env.observation_space.shape != spaces[0].shape or env.action_space != spaces[1]:
             raise ValueError(
                 f"{path} is for observations {spaces[0]} and actions {spaces[1]}, but the env has "
@@ -77,6 +81,10 @@ def load(
         if "limits" in groups and "limits" not in changes:
             saved["limits"] = _with_declared(Limits(**groups["limits"]), env)
         agent = kind(env, **saved | changes)
+        if description.get("scenario") and not (
+            agent.scenario and agent.scenario.shares_map(description["scenario"])
+        ):
+            raise ValueError(f"{path} was learned for other users, or another area, height or channel")
         for name, part in _parts(agent).items():
             part.load_state_dict(groups[name])
         agent.admission.clock = description["clock"]

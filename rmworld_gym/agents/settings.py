@@ -11,8 +11,8 @@ from rmworld_gym.settings import within
 
 @dataclass(frozen=True)
 class AgentSettings(PolicySettings, AdmissionSettings, NetworkSettings):
-    model: Literal["auto", "mlp", "gru"] = "auto"
-    """The world model: a memoryless network (auto), or one with a GRU for sensor noise and hidden state."""
+    model: Literal["auto", "mlp", "gru", "radio"] = "auto"
+    """A network, one with memory for sensor noise, or a radio map; auto is radio for UAVs and else mlp."""
     exploration: float = within(1.0, 0, 10)
     """How much training seeks what the model is unsure of, and dithers its actions; both fade."""
 

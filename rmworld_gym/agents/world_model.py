@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import asdict, fields
-from typing import Any, Self, SupportsFloat
+from typing import Any, Self, SupportsFloat, cast
 
 import gymnasium as gym
 import numpy as np
@@ -13,24 +13,21 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from rmworld_gym.acquisition.admission import AdmissionSettings
 from rmworld_gym.acquisition.curiosity import curiosity
 from rmworld_gym.agents import saving
+from rmworld_gym.agents.model_choice import choose_model
 from rmworld_gym.agents.progress import Progress, as_callback
 from rmworld_gym.agents.settings import AgentSettings
 from rmworld_gym.models.buffer import Transition
-from rmworld_gym.models.gru import GruModel
-from rmworld_gym.models.mlp import MlpModel
-from rmworld_gym.models.protocol import WorldModel
+from rmworld_gym.models.protocol import LinkModel, WorldModel
 from rmworld_gym.models.torch_model import TorchFunction
 from rmworld_gym.planning.settings import PolicySettings
 from rmworld_gym.threads import one_thread
 from rmworld_gym.wrappers import DecisionWeightedAdmission, DisturbanceFeedbackPolicy
+from rmworld_gym.wrappers.declared import declared_limits
 from rmworld_gym.wrappers.feedback_policy import COUNTED, LimitsLike, Memory
-from rmworld_gym.wrappers.noise import declared_limits
-from rmworld_gym.wrappers.spaces import action_bounds, observation_size
 
 DITHER = 0.2  # noise on the first actions of training, in half action ranges
 FADING = 200  # steps after which it has fallen to 1 / sqrt(2) of that
 CURIOUS = 250  # steps over which the bonus for the unknown falls to zero
-FOCUS_STRIDE = 6  # every so many steps of each plan tell admission where predictions matter
 REFRESH_EVERY = 16  # calibration steps between two estimates of the residuals' law
 
 
@@ -67,30 +64,28 @@ class WorldModelAgent:
             env.observation_space,
             env.action_space,
         )
-        size, bounds = observation_size(env.observation_space), action_bounds(env.action_space)
         settings["model"] = model if isinstance(model, str) else "auto"
         self.settings = AgentSettings(**settings)
         given = {"reward": reward, "terminated": terminated, "limits": limits, "model": model}
         self.own_parts = [
             name for name, part in given.items() if callable(part) or isinstance(part, WorldModel)
         ]
-        if isinstance(model, str):
-            model = (GruModel if model == "gru" else MlpModel)(size, bounds, self.settings, self.seed)
-        elif not isinstance(model, WorldModel):
-            raise ValueError(f"model must be a name or a WorldModel; got a {type(model).__name__}")
-        self.model: WorldModel = model
+        self.model, self.scenario = choose_model(env, model, self.settings, self.seed)
+        # A model of links knows how the env moves, so it has no use for curious or dithered actions.
+        self._exploration = 0.0 if isinstance(self.model, LinkModel) else self.settings.exploration
         self.policy = DisturbanceFeedbackPolicy(
-            model,
+            self.model,
             env.observation_space,
             env.action_space,
             limits=declared_limits(env) if limits is None else limits,
             reward=reward,
             terminated=terminated,
+            keep_out=self.scenario.intrusions if self.scenario else None,
             seed=self.seed,
             **self.settings.part(PolicySettings),
         )
         self.admission = DecisionWeightedAdmission(
-            env, model, self.seed, self._calibrate, **self.settings.part(AdmissionSettings)
+            env, self.model, self.seed, self._calibrate, **self.settings.part(AdmissionSettings)
         )
         self.logger = Logger(None, [])
         self._progress = Progress()
@@ -104,8 +99,13 @@ class WorldModelAgent:
 
     @property
     def num_labels(self) -> int:
-        """Transitions that were kept to fit anything, calibration included."""
+        """Transitions and readings of links that were kept to fit anything, calibration included."""
         return self.admission.core.labels
+
+    @property
+    def query_cost(self) -> float:
+        """The cost of the probes bought so far."""
+        return self.admission.core.query_cost
 
     def learn(
         self,
@@ -166,15 +166,25 @@ class WorldModelAgent:
         return explored.reshape(actions.shape), state
 
     def observe(
-        self, obs: Any, action: Any, reward: SupportsFloat, next_obs: Any, terminated: bool, truncated: bool
+        self,
+        obs: Any,
+        action: Any,
+        reward: SupportsFloat,
+        next_obs: Any,
+        terminated: bool,
+        truncated: bool,
+        info: dict[str, Any] | None = None,
     ) -> None:
-        """Learn from a step taken in your own loop. The action need not be the one advised."""
+        """Learn from a step taken in your own loop. The action need not be the one advised.
+
+        The radio model finds the rates of served links in `info`.
+        """
         last_step, self._obs = self.admission.clock, None
         transition = self.admission.check(obs, action, reward, next_obs, terminated)
         with one_thread():
             memory = self._memory if transition.step == last_step + 1 else None
             self._memory = self._advice(transition.obs, memory)._replace(action=transition.action)
-        self.admission.offer(transition, truncated)
+        self.admission.offer(transition, truncated, info or {})
         self._adapt(next_obs, reported=False)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -190,9 +200,9 @@ class WorldModelAgent:
         return saving.load(cls, path, env, changes)
 
     def diagnostics(self) -> dict[str, float]:
-        """The inflation in use, and how many plans were made, were infeasible, and were made early."""
+        """The inflation, the cost of probes, and how many plans were made, infeasible, and made early."""
         counts = {name: float(self.policy.counts[name]) for name in COUNTED}
-        return counts | {"alpha": self.policy.alpha}
+        return counts | {"alpha": self.policy.alpha, "query_cost": self.query_cost}
 
     def set_logger(self, logger: Logger) -> None:
         self.logger = logger
@@ -210,11 +220,10 @@ class WorldModelAgent:
 
     def _advice(self, obs: Any, last: Memory | None) -> Memory:
         """Plan, and show admission where the plan leads."""
-        boldness = self.settings.exploration * max(1 - self.num_timesteps / CURIOUS, 0)
-        memory = self.policy.act(obs, last, bonus=curiosity(self.model, boldness))
+        boldness = self._exploration * max(1 - self.num_timesteps / CURIOUS, 0)
+        memory = self.policy.act(obs, last, bonus=curiosity(cast(WorldModel, self.model), boldness))
         if self.model.fits:
-            steps = slice(self.num_timesteps % FOCUS_STRIDE, self.settings.horizon, FOCUS_STRIDE)
-            self.admission.core.focus_on(memory.course.path.states[steps], memory.course.path.actions[steps])
+            self.admission.core.note_plan(self.policy.task, memory.course.path)
             if memory.course.feasible:
                 self._promised_until = self.admission.clock + self.settings.horizon
         return memory
@@ -223,7 +232,7 @@ class WorldModelAgent:
         """Noise on the action keeps its effect apart from that of the state on which it depends."""
         rng = np.random.default_rng([self.seed, self.num_timesteps, memory.steps, salt])
         low, high = self.policy.task.action_bounds
-        share = DITHER * self.settings.exploration / np.sqrt(1 + self.num_timesteps / FADING)
+        share = DITHER * self._exploration / np.sqrt(1 + self.num_timesteps / FADING)
         action = (
             rng.normal(memory.action, share * (high - low) / 2) if self.model.fits else rng.uniform(low, high)
         )
@@ -233,7 +242,7 @@ class WorldModelAgent:
         if not self.model.fits:
             return
         policy = self.policy
-        residual = policy.perceive(transition.next_obs, self._memory)[1][: len(transition.obs)]
+        residual = policy.perceive(transition.next_obs, self._memory)[1][: policy.disturbed]
         policy.residuals.add(residual, transition.step == self._calibrated_step + 1)
         self._calibrated_step = transition.step
         if policy.residuals.count % REFRESH_EVERY == 0:

@@ -41,6 +41,8 @@ class Compare:
     """Episodes in each evaluation."""
     evaluation_seed: int | None = None
     """Evaluate all training seeds on the same starts and noise, those of this seed."""
+    seed_arg: str | None = None
+    """An argument of the env, such as map_seed, to set to each run's seed."""
     threshold: float | None = None
     """Mean return that counts as solving the task."""
     stop_at_threshold: bool = False

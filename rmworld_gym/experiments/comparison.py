@@ -87,7 +87,7 @@ def compare(
 
 
 def _plan(study: Study, contestant: Contestant, rate: float | None, seeds: range) -> Plan:
-    with closing(make_env(study.env, study.env_args)) as env:
+    with closing(make_env(study.env, study.env_args_of(seeds[0]))) as env:
         spec = env.spec
     assert spec is not None
     try:
@@ -99,7 +99,7 @@ def _plan(study: Study, contestant: Contestant, rate: float | None, seeds: range
         jobs = [
             Job(
                 study.env,
-                dict(study.env_args),
+                study.env_args_of(seed),
                 entrant,
                 seed,
                 steps,

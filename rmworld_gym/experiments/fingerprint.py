@@ -45,6 +45,12 @@ def of_env(env_id: str, spec: gym.envs.registration.EnvSpec) -> list[Any]:
     return [spec.id, spec.max_episode_steps, code]
 
 
+def of_named_files(arguments: Iterable[Any]) -> list[str]:
+    """The content of each file that an argument names, such as a gain map."""
+    paths = (each for each in arguments if isinstance(each, str | os.PathLike) and os.path.isfile(each))  # noqa: PTH113
+    return [hashlib.sha256(Path(path).read_bytes()).hexdigest() for path in paths]
+
+
 def of_module(name: str) -> list[Any]:
     """A module's source; with ours too if it mentions us, since it may build on our agent."""
     source = _source(name)

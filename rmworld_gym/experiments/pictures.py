@@ -74,7 +74,7 @@ def plot_plan(
     By default it is the plan that first comes about as near to a limit as any does.
     """
     memories = [state[0] for _, _, state in islice(_episode(policy, env, seed), MOST_FRAMES)]
-    size, horizon = policy.task.obs_size, policy.settings.horizon
+    size, horizon = policy.disturbed, policy.settings.horizon
     happened = np.array([np.append(memory.state[:size], memory.action) for memory in memories])
     if at is None:
         paths = [memory.course.path.states for memory in memories]
@@ -91,10 +91,10 @@ def plot_plan(
     if course.plan is not None:
         variances = np.diagonal(course.plan.covariances[:-1], axis1=1, axis2=2)
         width = policy.radius * np.sqrt(
-            np.delete(variances, np.s_[size : len(memories[0].state)], axis=1).clip(0)
+            np.delete(variances, np.s_[size : policy.task.planned], axis=1).clip(0)
         )
     limits = policy.limits if isinstance(policy.limits, Limits) else Limits.checked(-np.inf, np.inf, size)
-    bounds = np.hstack([limits, policy.task.action_bounds])
+    bounds = np.hstack([np.array(limits)[:, :size], policy.task.action_bounds])
     limited_first = np.argsort(~np.isfinite(bounds[:, :size]).any(axis=0), kind="stable")
     shown = [*limited_first[:MOST_PANELS], size]
 

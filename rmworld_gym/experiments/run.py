@@ -46,6 +46,7 @@ class Job:
         parts = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "save_policy"}
         parts = {name: value for name, value in parts.items() if value is not None}
         parts |= {"entrant": self.entrant.identity(), "env": fingerprint.of_env(self.env, spec)}
+        parts["env"] += fingerprint.of_named_files(self.env_args.values())
         return fingerprint.digest([PROTOCOL, fingerprint.of_libraries(), parts])
 
 

@@ -17,7 +17,7 @@ SETTINGS, CHECKPOINT, STATISTICS, RESULT = (
     "vecnormalize.pkl",
     "result.json",
 )
-CURVE, ANIMATION, PLAN = "learning_curve.png", "result.gif", "plan.png"
+CURVE, ANIMATION, PLAN, MAPS = "learning_curve.png", "result.gif", "plan.png", "maps.png"
 LIBRARIES = ("rmworld_gym", "gymnasium", "mujoco", "numba", "numpy", "scipy", "stable_baselines3", "torch")
 
 

@@ -86,6 +86,8 @@ class Study:
     """Measures to test. Default: steps and CPU to the threshold, and return; without one, return and auc."""
     evaluation_seed: int | None = None
     """Gives every training seed the same evaluation starts and noise. Default: each seed has its own."""
+    seed_arg: str | None = None
+    """An argument of the env, such as map_seed, that is set to each run's seed."""
 
     def __post_init__(self) -> None:
         _check_kind("env", self.env, str, "an env id")
@@ -97,6 +99,10 @@ class Study:
         _check_count("seeds", self.seeds, 1, MAX_SEEDS)
         _check_count("sweep_seeds", self.sweep_seeds, 1, MAX_SEEDS)
         _check_count("first_seed", self.first_seed, 0, FIRST_SWEEP_SEED - self.seeds)
+        if self.seed_arg is not None:
+            _check_kind("seed_arg", self.seed_arg, str, "the name of an argument of the env")
+            if self.seed_arg in self.env_args:
+                raise ValueError(f"{self.seed_arg} is both the seed_arg and one of the env_args")
         if self.evaluation_seed is not None:
             _check_count("evaluation_seed", self.evaluation_seed, 0, 2**31)
         if self.eval_every is not None:
@@ -137,6 +143,9 @@ class Study:
             return ("return", "auc")
         speed = ("steps_to_threshold", "cpu_to_threshold")
         return speed if self.stop_at_threshold else (*speed, "return")
+
+    def env_args_of(self, seed: int) -> dict[str, Any]:
+        return dict(self.env_args) | ({self.seed_arg: seed} if self.seed_arg else {})
 
     def budget(self, contestant: Contestant) -> int:
         return int(self.steps if contestant.steps is None else contestant.steps)

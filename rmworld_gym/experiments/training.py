@@ -20,11 +20,13 @@ from rmworld_gym.agents.world_model import WorldModelAgent
 from rmworld_gym.experiments import pictures, run_folder
 from rmworld_gym.experiments.environments import make_env
 from rmworld_gym.experiments.evaluation import STEP_CAP, episode_seed, evaluate, is_violation
+from rmworld_gym.experiments.map_pictures import plot_maps
 from rmworld_gym.experiments.run_folder import RunSettings
 from rmworld_gym.experiments.saved_policy import load_policy, normalizer_of
 from rmworld_gym.experiments.study import WORLD_MODEL
 from rmworld_gym.experiments.violations import ViolationRate, violation_rate
 from rmworld_gym.files import atomic_path
+from rmworld_gym.models.radio import RadioModel
 
 
 @dataclass(frozen=True)
@@ -42,14 +44,18 @@ class Summary:
     """The risk asked, if the agent had limits to keep."""
     infeasible_share: float | None
     """The share of plans that could not keep every margin."""
+    query_cost: float
 
     def __str__(self) -> str:
         cap = f", cut at {STEP_CAP:,} steps as the env has no time limit" if self.capped else ""
-        found = self.violations
+        found, probes = (
+            self.violations,
+            f", with probes that cost {self.query_cost:.0f}" * bool(self.query_cost),
+        )
         over = f"over {self.episodes} episodes{cap}"
         lines = [
             f"return      {self.mean_return:.1f} +- {self.return_deviation:.1f} {over}",
-            f"labels      {self.labels:,} of {self.steps:,} steps",
+            f"labels      {self.labels:,} from {self.steps:,} steps{probes}",
         ]
         if self.risk is not None or found.rate:
             lines.append(
@@ -103,6 +109,8 @@ def train(settings: RunSettings, folder: Path, tensorboard: bool = False) -> Sum
     if isinstance(policy, WorldModelAgent):
         with closing(make_env(settings.env, settings.env_args)) as env:
             pictures.plot_plan(policy.policy, env, folder / run_folder.PLAN, seed)
+            if isinstance(policy.model, RadioModel):
+                plot_maps(policy.model, env.get_wrapper_attr("world").gains, folder / run_folder.MAPS)
     try:
         _animate(policy, settings, folder / run_folder.ANIMATION)
     except Exception as error:  # an env's renderer fails in its own ways, and the run is whole without it
@@ -173,9 +181,12 @@ def _summarise(policy: Any, settings: RunSettings, steps: int) -> Summary:
         violation_rate(found.violations, found.lengths),
         risk,
         infeasible,
+        getattr(policy, "query_cost", 0.0),
     )
 
 
 def _animate(policy: Any, settings: RunSettings, path: Path) -> None:
     with closing(make_env(settings.env, settings.env_args | {"render_mode": "rgb_array"})) as env:
+        if isinstance(model := getattr(policy, "model", None), RadioModel):  # show where training probed
+            env.get_wrapper_attr("probed").extend(model.labels.points[model.labels.probed])
         pictures.record_gif(policy, env, path, episode_seed(settings.seed, 0))

@@ -13,16 +13,6 @@ import numpy as np
 from scipy import linalg
 
 
-def shrink_root(root: np.ndarray, whitened: np.ndarray, sign: float = 1.0) -> np.ndarray:
-    """The square root of P after adding (or, with sign -1, removing) a label with root' phi = `whitened`.
-
-    A `root` in Fortran order is overwritten, which for a wide head is several times faster.
-    """
-    total = 1 + sign * whitened @ whitened
-    step = -sign / (total + np.sqrt(total))
-    return linalg.blas.dger(step, root @ whitened, whitened, a=root, overwrite_a=True)
-
-
 class BayesianHead:
     def __init__(self, features: int, outputs: int, prior_precision: float):
         self.prior_precision = prior_precision
@@ -41,5 +31,9 @@ class BayesianHead:
 
     def update(self, phi: np.ndarray, target: np.ndarray) -> None:
         whitened = phi @ self.root
-        self.mean += np.outer(self.root @ whitened / (1 + whitened @ whitened), target - phi @ self.mean)
-        self.root = shrink_root(self.root, whitened)
+        gain, total = self.root @ whitened, 1 + whitened @ whitened
+        self.mean += np.outer(gain / total, target - phi @ self.mean)
+        # In place, since the root is in Fortran order. For a wide head that is several times faster.
+        self.root = linalg.blas.dger(
+            -1 / (total + np.sqrt(total)), gain, whitened, a=self.root, overwrite_a=True
+        )

@@ -1,10 +1,13 @@
 """What the planner and the acquisition rule need from a model."""
 
-from typing import Protocol, runtime_checkable
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
+from rmworld_gym.envs.radio.scenario import Scenario
 from rmworld_gym.models.buffer import Buffer
+from rmworld_gym.models.field import Field
 from rmworld_gym.models.head import BayesianHead
 
 REWARD, END = -2, -1  # columns of an outcome, after the next state
@@ -21,6 +24,33 @@ class Dynamics(Protocol):
 
     def step(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """From (B, n) and (B, m) to (B, n + 2), all float32: next state, reward, chance of ending."""
+        ...
+
+
+@runtime_checkable
+class Structured(Dynamics, Protocol):
+    """A model that knows how the first entries of its state move, and whose others matter only for reward.
+
+    The convex step then plans over those entries alone, however large the rest of the state is. Limits
+    must refer to them, and they must be able to come to rest in one step.
+    """
+
+    planned: int
+    """The number k of those entries."""
+
+    def expand(
+        self, start: np.ndarray, actions: np.ndarray, weights: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Jacobians (N, k, d), and H (N + 1, d, d) and g (N, d) of each stage's z' H z + g' z; d = k + m.
+
+        They describe minus the sum of the rewards, with `weights`, near the rollout of `actions` (N, m).
+        """
+        ...
+
+    def propose(
+        self, start: np.ndarray, actions: np.ndarray, count: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Plans (N, count, m) that may beat `actions`."""
         ...
 
 
@@ -43,3 +73,43 @@ class WorldModel(Dynamics, Protocol):
     def state_dict(self) -> dict[str, np.ndarray]: ...
 
     def load_state_dict(self, arrays: dict[str, np.ndarray]) -> None: ...
+
+
+class Readings(NamedTuple):
+    """Gains in dB from `points` (K, 2) to `users` (K,), each measured by a probe or during service."""
+
+    points: np.ndarray
+    users: np.ndarray
+    levels: np.ndarray
+    probed: np.ndarray
+
+    @classmethod
+    def joined(cls, parts: Iterable["Readings"]) -> "Readings":
+        none = np.empty((0, 2)), np.empty(0, np.int64), np.empty(0), np.empty(0, bool)
+        return cls._make(map(np.concatenate, zip(none, *parts)))
+
+    def only(self, rows: np.ndarray) -> "Readings":
+        return Readings._make(column[rows] for column in self)
+
+
+@runtime_checkable
+class LinkModel(Structured, Protocol):
+    """A model that learns from readings of links, with one independent field for each user."""
+
+    scenario: Scenario
+    fields: Sequence[Field]
+    fits: int
+
+    def noise(self, probed: np.ndarray | bool) -> np.ndarray:
+        """The deviation of readings from their field, in dB."""
+        ...
+
+    def learn(self, readings: Readings) -> None: ...
+
+    def sampled(self, rng: np.random.Generator) -> "LinkModel":
+        """A copy to plan with, whose map is drawn from the posterior."""
+        ...
+
+    def sensitivities(self, start: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """(users, nodes): the slope of the predicted backlog, summed along a plan, in each head's weights."""
+        ...

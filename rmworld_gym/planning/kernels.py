@@ -21,16 +21,16 @@ def advance(
     bounds: Array,
 ) -> None:
     """Record step t - 1, then steer the first `steered` candidates' actions at t toward `reference`."""
-    candidates, n = states.shape[1:]
+    (candidates, n), planned = states.shape[1:], gains.shape[2]
     for c in range(candidates if t else 0):
         for j in range(n + 2):
             outcomes[t - 1, c, j] = outcome[c, j]
         for j in range(n):
-            states[t, c, j] = outcome[c, j] + forecast[t - 1, j]
+            states[t, c, j] = outcome[c, j] + (forecast[t - 1, j] if j < planned else 0.0)
     for c in range(candidates if t < len(actions) else 0):
         for i in range(actions.shape[2]):
             action = actions[t, c, i]
-            for j in range(n if c < steered else 0):
+            for j in range(planned if c < steered else 0):
                 action += gains[t, i, j] * (states[t, c, j] - reference[t, j])
             if not action >= bounds[0, i]:  # NaN included
                 action = bounds[0, i]

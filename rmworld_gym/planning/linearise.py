@@ -1,7 +1,7 @@
 """From a model and a trajectory to a `FeedbackProblem` in the deviations from that trajectory.
 
 Derivatives are finite differences over one batch. That asks nothing of a model but `step`, and the wide
-spacing smooths the wrinkles of a learned function.
+spacing smooths the wrinkles of a learned function. A `Structured` model gives its own.
 """
 
 from functools import cache
@@ -30,26 +30,27 @@ class LinearLimits(NamedTuple):
 
 
 @cache
-def _stencil(d: int) -> np.ndarray:
-    """The centre, a step up and down each axis, and a step up each pair of axes."""
+def _stencil(d: int, pairs: bool) -> np.ndarray:
+    """The centre, a step up and down each axis, and, if asked, a step up each pair of axes."""
     axes = np.eye(d, dtype=np.float32)
-    first, second = np.tril_indices(d, -1)
+    first, second = np.tril_indices(d * pairs, -1)
     return np.vstack([0 * axes[:1], axes, -axes, axes[first] + axes[second]])
 
 
 def _scales(task: Task) -> np.ndarray:
-    return np.concatenate([task.model.state_scale, (task.action_bounds[1] - task.action_bounds[0]) / 2])
+    low, high = task.action_bounds
+    return np.concatenate([task.model.state_scale[: task.planned], (high - low) / 2])
 
 
 def _around(states: np.ndarray, actions: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    n = states.shape[1]
-    return states[:, None] + offsets[:, :n], actions[:, None] + offsets[:, n:]
+    n = offsets.shape[1] - actions.shape[1]
+    return states[:, None, :n] + offsets[:, :n], actions[:, None] + offsets[:, n:]
 
 
 def linearise_limits(task: Task, path: Trajectory) -> LinearLimits:
-    n, scales = path.states.shape[1], _scales(task)
+    n, scales = task.planned, _scales(task)
     d, spacing = len(scales), SPACING * scales
-    offsets = _stencil(d)[: 2 * d + 1] * spacing.astype(np.float32)
+    offsets = _stencil(d, False) * spacing.astype(np.float32)
     excess = task.excess(*_around(path.states, np.concatenate([path.actions, path.actions[-1:]]), offsets))
     changes = (excess[:, 1 : d + 1] - excess[:, d + 1 :]).mT / (2 * SPACING)
     units = np.sqrt(np.einsum("tpd,tpd->p", changes, changes, dtype=float) / len(changes)) + 1e-12
@@ -60,24 +61,32 @@ def linearise_limits(task: Task, path: Trajectory) -> LinearLimits:
     return LinearLimits(excess[:, 0], slopes, units, movable)
 
 
-def linearise(
-    objective: Objective, path: Trajectory, limits: LinearLimits, factor: np.ndarray | None, radius: float
-) -> FeedbackProblem | None:
-    """The convex problem around `path`, or None if the model is not finite there."""
+def _expand(objective: Objective, path: Trajectory) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
     task = objective.task
-    (N, m), n = path.actions.shape, path.states.shape[1]
-    scales = _scales(task)
+    if task.structure:
+        return task.structure.expand(path.states[0], path.actions, objective.weights)
+    (N, m), n, scales = path.actions.shape, task.planned, _scales(task)
     spacing = SPACING * scales
-    states, actions = _around(path.states[:-1], path.actions, _stencil(n + m) * spacing.astype(np.float32))
+    offsets = _stencil(n + m, True) * spacing.astype(np.float32)
+    states, actions = _around(path.states[:-1], path.actions, offsets)
     values = task.outcomes(states.reshape(-1, n), actions.reshape(-1, m)).reshape(N, -1, n + 2)
-    if not np.isfinite(values.sum() + limits.slopes.sum() + limits.values.sum()):
+    if not np.isfinite(values.sum()):
         return None
     damping = task.model.reward_scale / scales**2
     damping[:n] *= STATE_DAMPING
     damping[n:] *= ACTION_DAMPING
-    F, H, g = kernels.expand(
-        values, objective.unrest(states[-1], values[-1]), spacing, objective.weights, path.gains, damping
-    )
+    unrest = objective.unrest(states[-1], values[-1])
+    return kernels.expand(values, unrest, spacing, objective.weights, path.gains, damping)
+
+
+def linearise(
+    objective: Objective, path: Trajectory, limits: LinearLimits, factor: np.ndarray | None, radius: float
+) -> FeedbackProblem | None:
+    """The convex problem around `path`, or None if the model is not finite there."""
+    task, expansion = objective.task, _expand(objective, path)
+    if expansion is None or not np.isfinite(limits.slopes.sum() + limits.values.sum()):
+        return None
+    (F, H, g), N, n = expansion, len(path.actions), task.planned
     if objective.wanted is not None:
         H[0, n:, n:] += np.diag(objective.insistence)
         g[0, n:] += 2 * objective.insistence * (path.actions[0] - objective.wanted)

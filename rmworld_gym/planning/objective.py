@@ -40,7 +40,7 @@ class Objective:
         self.price, self.penalty = PRICE * scale, PENALTY * scale
         self.max_price = max(1.01 * wish.own_price, WISH_SHARE * self.price) if wish else self.price
         self.insistence = (wish.insistence if wish else 0) * scale * (2 / (high - low)) ** 2
-        self._unrest = UNREST * scale * np.exp(-max(clearance, 0) / NEAR)
+        self._unrest = UNREST * scale * np.exp(-max(clearance, 0) / NEAR) * (task.structure is None)
 
     def unrest(self, states: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
         """The cost (B,) of ending a plan with these steps, which is zero at rest.

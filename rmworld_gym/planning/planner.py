@@ -100,6 +100,10 @@ class Round:
             plans = sample_plans(
                 course.path.actions, self.task.action_bounds, count, count // (2 + 4 * done), rng
             )
+            if structure := self.task.structure:
+                plans[:, count // 4 :] = structure.propose(
+                    self.state, course.path.actions, count - count // 4, rng
+                )
             course, losses = self._best(objective, course, plans, steered=count // 4)
             gained += min(losses[0], 1e30) - min(losses.min(), 1e30)
         return course._replace(rest=0 if gained > WORTHWHILE * self.task.model.reward_scale else REST)
@@ -145,7 +149,7 @@ class Round:
 
     def _first_course(self) -> Course:
         N, middle = self.settings.horizon, self.task.action_bounds.mean(axis=0)
-        gains = np.zeros((N, len(middle), len(self.state)))
+        gains = np.zeros((N, len(middle), self.task.planned))
         path = Trajectory(np.tile(self.state, (N + 1, 1)), np.tile(middle, (N, 1)), gains)
         limits = linearise_limits(self.task, path)
         clearance = np.min(-limits.values[0] / limits.units, initial=np.inf)

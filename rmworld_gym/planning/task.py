@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rmworld_gym.models.protocol import END, REWARD, Dynamics
+from rmworld_gym.models.protocol import END, REWARD, Dynamics, Structured
 from rmworld_gym.planning import kernels
 
 ArrayFunction = Callable[..., np.ndarray]
@@ -18,7 +18,7 @@ class Trajectory(NamedTuple):
     actions: np.ndarray
     """(N, m)"""
     gains: np.ndarray
-    """(N, m, n): feedback that keeps a rollout near these states."""
+    """(N, m, planned): feedback that keeps a rollout near these states."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,13 @@ class Task:
     """Likewise."""
     bonus: ArrayFunction | None = None
     """(states, actions) -> (B,), added to the reward."""
+    structure: Structured | None = None
+    """The model again, if it is structured."""
+
+    @property
+    def planned(self) -> int:
+        """How many of the state's first entries the convex step plans."""
+        return self.structure.planned if self.structure else len(self.model.state_scale)
 
     def outcomes(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
         outcomes = self.model.step(states, actions)

@@ -1,15 +1,16 @@
 """Decision-weighted admission around an env."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
 
 from rmworld_gym.acquisition.admission import Admission, AdmissionSettings
+from rmworld_gym.acquisition.links import LinkAdmission
 from rmworld_gym.models.buffer import Buffer, Transition
 from rmworld_gym.models.mlp import MlpModel
-from rmworld_gym.models.protocol import WorldModel
+from rmworld_gym.models.protocol import LinkModel, WorldModel
 from rmworld_gym.models.settings import NetworkSettings
 from rmworld_gym.threads import one_thread
 from rmworld_gym.wrappers.spaces import action_bounds, finite_vector, observation_size
@@ -19,14 +20,15 @@ class DecisionWeightedAdmission(gym.Wrapper, gym.utils.RecordConstructorArgs):
     """Keeps the most useful transitions that pass through an env in `buffer`, and fits `model` to them.
 
     What the env returns is unchanged. Transitions are scored by how much they sharpen the model along
-    rollouts of the current policy: the steps that it takes, and any plans shown to `core.focus_on`.
+    rollouts of the current policy: the steps that it takes, and any plans shown to `core.note_plan`.
+    A radio model learns from readings of links instead, which it keeps itself.
     `settings` are the fields of `AdmissionSettings`.
     """
 
     def __init__(
         self,
         env: gym.Env,
-        model: WorldModel | None = None,
+        model: WorldModel | LinkModel | None = None,
         seed: int = 0,
         calibrate: Callable[[Transition], None] | None = None,
         **settings: Any,
@@ -36,12 +38,17 @@ class DecisionWeightedAdmission(gym.Wrapper, gym.utils.RecordConstructorArgs):
         )
         super().__init__(env)
         self._obs_size, self._bounds = (
-            observation_size(env.observation_space),
+            observation_size(env.observation_space, isinstance(model, LinkModel)),
             action_bounds(env.action_space),
         )
         self.model = model or MlpModel(self._obs_size, self._bounds, NetworkSettings(), seed)
         self.buffer = Buffer(self._obs_size, self._bounds.shape[1])
-        self.core = Admission(self.model, self.buffer, AdmissionSettings(**settings), seed, calibrate)
+        chosen = AdmissionSettings(**settings)
+        self.core = (
+            LinkAdmission(self.model, env.get_wrapper_attr("probe"), chosen, seed, calibrate)
+            if isinstance(self.model, LinkModel)
+            else Admission(self.model, self.buffer, chosen, seed, calibrate)
+        )
         self.clock = 0
         self._obs: np.ndarray | None = None
         self._leads_to: np.ndarray | None = None
@@ -63,7 +70,7 @@ class DecisionWeightedAdmission(gym.Wrapper, gym.utils.RecordConstructorArgs):
         obs, reward, terminated, truncated, info = self.env.step(action)
         transition = self.check(self._obs, taken, reward, obs, terminated)
         self._obs = transition.next_obs
-        self.offer(transition, truncated)
+        self.offer(transition, truncated, info)
         return obs, reward, terminated, truncated, info
 
     def check(
@@ -82,11 +89,9 @@ class DecisionWeightedAdmission(gym.Wrapper, gym.utils.RecordConstructorArgs):
             self.clock + (1 if continues else 2),
         )
 
-    def offer(self, transition: Transition, truncated: bool) -> None:
+    def offer(self, transition: Transition, truncated: bool, info: Mapping[str, Any]) -> None:
         """Offer what `check` returned for admission."""
         self.clock = transition.step
         self._leads_to = None if transition.terminated or truncated else transition.next_obs
-        if len(self.model.state_scale) == self._obs_size:
-            self.core.focus_on(transition.obs[None], transition.action[None])
         with one_thread():
-            self.core.offer(transition)
+            self.core.offer(transition, info)

@@ -10,13 +10,14 @@ import numpy as np
 from rmworld_gym.control import ellipsoid_radius, step_radius
 from rmworld_gym.control.calibration import Calibration, conformal_alpha
 from rmworld_gym.envs.limits import Limits
-from rmworld_gym.models.protocol import Dynamics
+from rmworld_gym.models.protocol import Dynamics, Structured
 from rmworld_gym.models.residuals import LAGS, ResidualLog
 from rmworld_gym.models.torch_model import TorchDynamics, TorchFunction, on_arrays
 from rmworld_gym.planning.planner import Course, Outlook, Round
 from rmworld_gym.planning.settings import PolicySettings
 from rmworld_gym.planning.task import ArrayFunction, Task
 from rmworld_gym.threads import one_thread
+from rmworld_gym.wrappers.limit_function import limit_function
 from rmworld_gym.wrappers.spaces import action_bounds, finite_vector, observation_size
 
 LimitsLike = tuple[Any, Any] | TorchFunction | None
@@ -44,7 +45,8 @@ class DisturbanceFeedbackPolicy:
 
     `model` is a `Dynamics`, such as `TorchDynamics` around your own network. `reward` and `terminated` are
     f(obs, action, next_obs) on torch batches, and replace the model's own. `limits` is (low, high) on the
-    observation, or g(obs, action) <= 0 in torch. `settings` are the fields of `PolicySettings`.
+    observation, or g(obs, action) <= 0 in torch. `keep_out` is further limits, as g(obs) <= 0 on NumPy
+    batches. `settings` are the fields of `PolicySettings`.
     Until `calibrate` has been shown some steps, the policy assumes large residuals.
     """
 
@@ -57,32 +59,41 @@ class DisturbanceFeedbackPolicy:
         limits: LimitsLike = None,
         reward: TorchFunction | None = None,
         terminated: TorchFunction | None = None,
+        keep_out: ArrayFunction | None = None,
         seed: int = 0,
         **settings: Any,
     ):
         self.settings = chosen = PolicySettings(**settings)
         self.observation_space, self.action_space, self._seed = observation_space, action_space, seed
-        size, bounds = observation_size(observation_space), action_bounds(action_space)
+        structure = model if isinstance(model, Structured) else None
+        size, bounds = observation_size(observation_space, bool(structure)), action_bounds(action_space)
         if not isinstance(model, Dynamics) or len(model.state_scale) < size:
             raise ValueError(
                 f"model must be a Dynamics over the {size} observed values, such as TorchDynamics"
             )
         if isinstance(model, TorchDynamics) and reward is None:
             raise ValueError("a TorchDynamics predicts no reward; pass reward=f(obs, action, next_obs)")
+        if structure and (reward or terminated):
+            raise ValueError(
+                f"a {type(model).__name__} has its own reward and end; leave reward= and terminated= out"
+            )
         self.limits = limits if limits is None or callable(limits) else Limits.checked(*limits, size)
         self.task = Task(
             model,
             size,
             bounds,
-            _as_function(self.limits),
+            limit_function(self.limits, keep_out, structure.planned if structure else size, size, bounds),
             reward and on_arrays(reward, "reward", 1),
             terminated and on_arrays(terminated, "terminated", 1),
+            structure=structure,
         )
+        self.disturbed = min(size, self.task.planned)
+        """How many of the observation's first entries have their residuals measured."""
         # One trial call, so that a function of the wrong shape fails here and not in mid-episode.
         trial = np.zeros((3, len(model.state_scale)), np.float32), bounds[[0, 1, 1]]
         self.task.outcomes(*trial)
         self.limit_count = self.task.excess(*trial).shape[1]
-        self.residuals, self.calibration = ResidualLog(size), Calibration(chosen.risk)
+        self.residuals, self.calibration = ResidualLog(self.disturbed), Calibration(chosen.risk)
         self.counts: Counter[str] = Counter()
         """How many `plans` were made, how many were `infeasible`, and how many were made `early`."""
         self.refresh()
@@ -154,15 +165,15 @@ class DisturbanceFeedbackPolicy:
 
     def perceive(self, obs: Any, memory: Memory | None) -> tuple[np.ndarray, np.ndarray]:
         """The model's state at `obs`, and its last residuals, the newest being that of the step to `obs`."""
-        size = self.task.obs_size
+        size, k = self.task.obs_size, self.disturbed
         obs = finite_vector(obs, size, "the observation")
         state = np.zeros(len(self.task.model.state_scale), np.float32)
-        history = np.zeros(LAGS * size)
+        history = np.zeros(LAGS * k)
         if memory is not None:
             predicted = self.task.model.step(memory.state[None], memory.action[None])[0, :-2]
             if np.isfinite(predicted).all():
                 state[:] = predicted
-                history[:size], history[size:] = obs - predicted[:size], memory.history[:-size]
+                history[:k], history[k:] = obs[:k] - predicted[:k], memory.history[:-k]
         state[:size] = obs
         return state, history
 
@@ -177,12 +188,15 @@ class DisturbanceFeedbackPolicy:
             state[:size] = finite_vector(obs[row], size, f"obs[{row}]")
             action = finite_vector(actions[row], self.task.action_bounds.shape[1], f"actions[{row}]")
             state = self.task.model.step(state[None], action[None])[0, :-2]
-            self.residuals.add(finite_vector(next_obs[row] - state[:size], size, f"residual {row}"), follows)
+            residual = finite_vector(next_obs[row] - state[:size], size, f"residual {row}")
+            self.residuals.add(residual[: self.disturbed], follows)
         self.refresh()
 
     def refresh(self) -> None:
         """Estimate the residuals' law and its inflation again, from the residuals logged so far."""
-        self._estimate(self.residuals.state_dict() | {"scale": self.task.model.state_scale})
+        self._estimate(
+            self.residuals.state_dict() | {"scale": self.task.model.state_scale[: self.task.planned]}
+        )
 
     def state_dict(self) -> dict[str, np.ndarray]:
         counts = [self.counts[name] for name in COUNTED]
@@ -198,7 +212,7 @@ class DisturbanceFeedbackPolicy:
     def _estimate(self, basis: dict[str, np.ndarray]) -> None:
         # The residuals behind the law are kept, so that a checkpoint can rebuild it for another horizon.
         self._basis = {name: value.copy() for name, value in basis.items()}
-        log = ResidualLog(self.task.obs_size)
+        log = ResidualLog(self.disturbed)
         log.load_state_dict(basis)
         self.law = log.law(self.settings.horizon, basis["scale"], self.settings.anticipate)
         self.calibration.conformal = conformal_alpha(self.law.scores, self.settings.risk)
@@ -217,8 +231,9 @@ class DisturbanceFeedbackPolicy:
         path, plan, surprises = course.path, course.plan, memory.surprises
         action = path.actions[t + 1]
         if plan is not None:
-            deviation = np.concatenate([memory.state - path.states[t], memory.action - path.actions[t]])
-            surprise = state - path.states[t + 1] - plan.stages.F[t] @ deviation
+            before, now = (np.array([memory.state, state]) - path.states[t : t + 2])[:, : self.task.planned]
+            deviation = np.concatenate([before, memory.action - path.actions[t]])
+            surprise = now - plan.stages.F[t] @ deviation
             surprises = np.concatenate([surprises, surprise])
             rank = (t + 1) * len(plan.whitener) // len(plan.actions)
             whitened = plan.whitener[:rank, : len(surprises)] @ surprises
@@ -245,13 +260,3 @@ def as_batch(observation: Any, space: gym.Space) -> tuple[np.ndarray, bool]:
             f"the observation must have shape {space.shape}, or be a batch of them; got {array.shape}"
         )
     return array, True
-
-
-def _as_function(limits: Limits | TorchFunction | None) -> ArrayFunction | None:
-    if not isinstance(limits, Limits):
-        return limits and on_arrays(limits, "limits", None)
-    bounds = np.concatenate([-limits.low, limits.high])
-    finite = np.isfinite(bounds)
-    axes = np.eye(len(limits.low), dtype=np.float32)
-    normals, offsets = np.hstack([-axes, axes])[:, finite], bounds[finite].astype(np.float32)
-    return (lambda obs, action: obs @ normals - offsets) if finite.any() else None

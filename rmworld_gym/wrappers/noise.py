@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from rmworld_gym.envs.limits import Limits
 from rmworld_gym.envs.noise import Noise, NoiseKind
+from rmworld_gym.wrappers.declared import declared_limits
 
 
 class AddNoise(gym.Wrapper, gym.utils.RecordConstructorArgs):
@@ -80,26 +81,3 @@ class AddLimits(gym.Wrapper, gym.utils.RecordConstructorArgs):
         obs, reward, terminated, truncated, info = self.env.step(action)
         cost = self._own.cost(np.asarray(gym.spaces.flatten(self.observation_space, obs)))
         return obs, reward, terminated, truncated, info | {"cost": max(cost, info.get("cost", 0.0))}
-
-
-def declared_limits(env: gym.Env) -> Limits | None:
-    """The env's `limits`, if it has any. They are void once a wrapper has changed what is observed."""
-    changed = None
-    while "limits" not in vars(env) and not hasattr(type(env), "limits"):
-        if not isinstance(env, gym.Wrapper):
-            return None
-        flattens = isinstance(env, gym.wrappers.FlattenObservation)
-        if (isinstance(env, gym.ObservationWrapper) and not flattens) or (
-            gym.spaces.flatdim(env.observation_space) != gym.spaces.flatdim(env.env.observation_space)
-        ):
-            changed = env
-        env = env.env
-    limits = env.limits  # type: ignore[attr-defined]
-    if not isinstance(limits, Limits):
-        return None
-    if changed is not None:
-        raise ValueError(
-            f"{type(changed).__name__} changes the observation that the env's limits refer to; "
-            "pass limits= in the new terms"
-        )
-    return limits

@@ -8,11 +8,12 @@ import numpy as np
 MAX_OBSERVATION, MAX_ACTION = 128, 32  # entries
 
 
-def observation_size(space: gym.Space) -> int:
+def observation_size(space: gym.Space, structured: bool = False) -> int:
+    """Only a structured model plans over part of the observation, and so can take one of any size."""
     if not isinstance(space, gym.spaces.Box):
         raise ValueError(f"observations must be a Box; wrap {space} in gymnasium.wrappers.FlattenObservation")
     size = int(np.prod(space.shape))
-    if size > MAX_OBSERVATION:
+    if size > MAX_OBSERVATION and not structured:
         raise ValueError(
             f"observations of shape {space.shape} are over the limit of {MAX_OBSERVATION} values: "
             "the world model learns from state vectors, not images"

@@ -1,0 +1,52 @@
+"""What an env declares about itself. It is void once a wrapper has changed the terms that it is in."""
+
+from typing import Any
+
+import gymnasium as gym
+
+from rmworld_gym.envs.limits import Limits
+from rmworld_gym.envs.radio.scenario import Scenario
+
+
+def declared_limits(env: gym.Env) -> Limits | None:
+    limits, wrappers = _find(env, "limits")
+    if not isinstance(limits, Limits):
+        return None
+    for wrapper in filter(_changes_observation, wrappers):
+        raise ValueError(
+            f"{type(wrapper).__name__} changes the observation that the env's limits refer to; "
+            "pass limits= in the new terms"
+        )
+    return limits
+
+
+def declared_scenario(env: gym.Env, whole: bool) -> Scenario | None:
+    """The radio scenario. If it is wanted `whole`, and not for its limits alone, all of it must hold."""
+    scenario, wrappers = _find(env, "scenario")
+    if not isinstance(scenario, Scenario):
+        return None
+    for wrapper in wrappers if whole else []:
+        other_terms = isinstance(wrapper, gym.ActionWrapper | gym.RewardWrapper)
+        if other_terms or _changes_observation(wrapper):
+            raise ValueError(
+                f"the radio model works in the env's own units, which {type(wrapper).__name__} changes; "
+                "take that wrapper off, or pass model='mlp'"
+            )
+    return None if any(map(_changes_observation, wrappers)) else scenario
+
+
+def _find(env: gym.Env, name: str) -> tuple[Any, list[gym.Wrapper]]:
+    """The outermost attribute of that name, and the wrappers around its owner."""
+    wrappers: list[gym.Wrapper] = []
+    while name not in vars(env) and not hasattr(type(env), name):
+        if not isinstance(env, gym.Wrapper):
+            return None, wrappers
+        wrappers.append(env)
+        env = env.env
+    return getattr(env, name), wrappers
+
+
+def _changes_observation(wrapper: gym.Wrapper) -> bool:
+    flattens = isinstance(wrapper, gym.wrappers.FlattenObservation)
+    sizes = [gym.spaces.flatdim(each.observation_space) for each in (wrapper, wrapper.env)]
+    return (isinstance(wrapper, gym.ObservationWrapper) and not flattens) or sizes[0] != sizes[1]
