@@ -8,6 +8,8 @@ from scipy import linalg
 
 from rmworld_gym.envs.noise import Noise
 from rmworld_gym.models.torch_model import TorchDynamics
+from rmworld_gym.planning.objective import Objective
+from rmworld_gym.planning.task import Task
 from rmworld_gym.wrappers import DisturbanceFeedbackPolicy, SafetyFilter
 
 A, B = np.array([[1, 0.1], [0, 0.9]], np.float32), np.array([[0.02], [0.3]], np.float32)
@@ -144,3 +146,14 @@ def test_the_filter_stops_a_reckless_policy_and_leaves_safe_actions_alone():
 def test_functions_of_the_wrong_shape_are_refused_at_once():
     with pytest.raises(ValueError, match=r"dynamics must return shape \(3, 2\)"):
         make_policy(model=lambda obs, action: obs[:, 0])
+
+
+def test_near_a_limit_a_crash_does_not_pass_for_coming_to_rest():
+    model = TorchDynamics(lambda obs, action: obs, state_scale=[1])
+    objective = Objective(Task(model, 1, np.array([[-1], [1]], np.float32)), 4, clearance=0, wish=None)
+    # One plan drifts gently. The other falls and ends the episode, after which its prediction stands still.
+    states = np.array([[0, 0.1, 0.2, 0.3, 0.4], [0, 0.1, 3, 3, 3]], np.float32).T[..., None]
+    ends = np.array([[0, 0, 0, 0], [0, 1, 0, 0]], np.float32).T[..., None]
+    outcomes = np.concatenate([states[1:], np.ones_like(ends), ends], axis=2)
+    drift, crash = objective.losses(states, np.zeros((4, 2, 1)), outcomes, np.zeros((5, 2, 0)))
+    assert drift < crash

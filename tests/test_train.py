@@ -30,7 +30,7 @@ def test_a_run_folder_is_whole_and_evaluate_replays_it(tmp_path, capsys):
         ]
     )
     printed = capsys.readouterr().out
-    assert "labels      80 of 160 steps" in printed and "risk asked  10.00%" in printed
+    assert "labels      80 from 160 steps" in printed and "risk asked  10.00%" in printed
     stored = json.loads((out / "settings.json").read_text())
     assert stored["settings"]["env_args"]["noise"] == "gust" and "torch" in stored["versions"]
     assert pd.read_csv(out / "progress.csv")["time/total_timesteps"].tolist() == [40, 80, 120, 160]

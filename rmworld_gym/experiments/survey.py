@@ -113,7 +113,7 @@ class SurveyedLog:
         )
         lines += [f"dropped {count:,}: {cause}" for cause, count in self.dropped.items()]
         lines.append(
-            f"level {found.level:.1f} dB, shadowing {found.shadowing:.1f} dB over {found.decorrelation:.0f} m, "
-            f"noise {found.noise:.1f} dB; cells of {self.map.field.grid.spacing.max():.0f} m"
+            f"level {found.level:.1f} dB, shadowing {found.shadowing:.1f} dB over "
+            f"{found.decorrelation:.0f} m, noise {found.noise:.1f} dB; cells of {self.map.field.grid.spacing.max():.0f} m"
         )
         return "\n".join(lines)

@@ -1,4 +1,4 @@
-"""The radio model's field, fitted alone to measured signal levels from a transmitter whose place is unknown."""
+"""The radio model's field, fitted alone to measured levels from a transmitter whose place is unknown."""
 
 from typing import NamedTuple
 

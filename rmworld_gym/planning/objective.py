@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rmworld_gym.models.protocol import END
 from rmworld_gym.planning import kernels
 from rmworld_gym.planning.task import Task
 
@@ -58,6 +59,10 @@ class Objective:
         self, states: np.ndarray, actions: np.ndarray, outcomes: np.ndarray, excess: np.ndarray
     ) -> np.ndarray:
         """The loss of each rollout, which passes its margins by `excess` (N + 1, C, p)."""
-        unrest = self.unrest(states[-2], outcomes[-1])
+        # A plan ends where its episode does. What the model says of later steps is often a false calm.
+        ended = outcomes[..., END] > 0.5
+        ended[-1] = True
+        last = ended.argmax(axis=0), np.arange(ended.shape[1])
+        unrest = self.unrest(states[last], outcomes[last])
         losses = kernels.losses(outcomes, unrest, self.weights, excess, self.price, self.penalty)
         return losses if self.wanted is None else losses + (actions[0] - self.wanted) ** 2 @ self.insistence
