@@ -37,7 +37,6 @@ class Survey:
         for target in filter(None, (self.out, self.figure)):
             if target.exists():
                 raise FileExistsError(f"{target} exists; choose another name")
-        from rmworld_gym.experiments.map_pictures import plot_survey
         from rmworld_gym.experiments.survey import SurveyedLog
 
         east, north = self.xy or reversed(self.lat_lon or ())
@@ -52,4 +51,6 @@ class Survey:
             with atomic_path(self.out) as scratch:
                 table.to_csv(scratch, index=False)
         if self.figure:
+            from rmworld_gym.experiments.map_pictures import plot_survey
+
             plot_survey(survey.map, survey.route, points, self.figure)

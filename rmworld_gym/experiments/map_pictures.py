@@ -31,17 +31,17 @@ def plot_maps(model: RadioModel, truth: GainMap, path: PathLike, users: Sequence
     figure = Figure(figsize=(10, 1.3 + 3 * len(shown)), layout="constrained")
     panels = figure.subplots(len(shown), 3, sharex=True, sharey=True, squeeze=False)
     span = np.quantile(truth.table[:, shown], [0.02, 1]).tolist()
-    deviations = np.array([model.fields[user].deviation(grid.nodes) for user in shown])
+    deviations = np.array([model.fields[user].deviation(model.gains.grid.nodes) for user in shown])
     for row, user, deviation in zip(panels, shown, deviations):
         gain = _show(row[0], grid, truth.table[:, user], "viridis", span)
         _show(row[1], grid, model.fields[user].mean(grid.nodes), "viridis", span)
-        doubt = _show(row[2], grid, deviation, "Greys", (0, 1.3 * deviations.max()))
+        doubt = _show(row[2], model.gains.grid, deviation, "Greys", (0, 1.3 * deviations.max()))
         own = labels.only(labels.users == user)
         row[2].plot(*own.points[~own.probed].T, ".", markersize=2, color="#2a6fb0", label="served")
         row[2].plot(*own.points[own.probed].T, "x", markersize=5, color="#8a56b8", label="probe")
         for panel in row:
             panel.plot(*truth.users[user], "*", markersize=12, color=ALARM, label="user")
-        row[0].set_ylabel(f"User {user}: y (m)")
+        row[0].set(ylabel=f"User {user}: y (m)", xlim=grid.area[:, 0], ylim=grid.area[:, 1])
     for column, title in zip(panels.T, ("True gain", "Learned gain", "Uncertainty")):
         column[0].set_title(title)
         column[-1].set_xlabel("x (m)")

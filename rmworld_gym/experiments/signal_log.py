@@ -92,6 +92,7 @@ def _key(name: str) -> str:
 
 def _numbers(cells: pd.Series, path: object) -> pd.Series:
     """A comma is a decimal mark, unless it could also be a separator of thousands."""
+    cells = cells.str.normalize("NFKC").str.replace(r"(\d) (\d{3})\b", r"\1\2", regex=True)
     with_comma = cells[cells.str.fullmatch(r"\D?[\d.]+,[\d.,]+")]
     grouped = with_comma.str.fullmatch(r"\D?[1-9]\d{0,2}(,\d{3})+")
     if len(with_comma) and (grouped.all() or cells.str.contains(r"\d\.\d").any()):

@@ -107,13 +107,11 @@ class SurveyedLog:
         return table
 
     def __str__(self) -> str:
-        found, lines = (
-            self.map.statistics,
-            [f"kept {len(self.levels):,} rows, at {len(self.map.points):,} places"],
-        )
-        lines += [f"dropped {count:,}: {cause}" for cause, count in self.dropped.items()]
-        lines.append(
-            f"level {found.level:.1f} dB, shadowing {found.shadowing:.1f} dB over "
-            f"{found.decorrelation:.0f} m, noise {found.noise:.1f} dB; cells of {self.map.field.grid.spacing.max():.0f} m"
-        )
+        level, shadowing, decorrelation, noise = self.map.statistics
+        lines = [
+            f"kept {len(self.levels):,} rows, at {len(self.map.points):,} places",
+            *(f"dropped {count:,}: {cause}" for cause, count in self.dropped.items()),
+            f"level {level:.1f} dB, shadowing {shadowing:.1f} dB over {decorrelation:.0f} m, "
+            f"noise {noise:.1f} dB; cells of {self.map.field.grid.spacing.max():.0f} m",
+        ]
         return "\n".join(lines)
