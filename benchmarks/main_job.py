@@ -12,6 +12,7 @@ import time
 import tyro
 
 from rmworld_gym.experiments import Contestant, Study, compare
+from rmworld_gym.experiments.violations import violation_rate
 
 OUT = "runs/benchmarks"
 
@@ -31,6 +32,18 @@ def train_py():
                 *printed.splitlines()[-5:-1],
                 sep="\n  ",
             )
+
+
+def other_seeds(workers):
+    """The training of `train.py` on more seeds, each judged by itself."""
+    agent = Contestant("world-model", settings={"admit_fraction": 0.5}, eval_every=3000)
+    study = Study("rmworld/NoisyCartPole-v0", [agent], steps=3000, episodes=20, seeds=8)
+    for seed, rows in compare(study, f"{OUT}/main-seeds", workers=workers).episodes.groupby("seed"):
+        found = violation_rate(rows["violations"], rows["length"])
+        print(
+            f"seed {seed}: return {rows['return'].mean():.1f}, {(rows['length'] < 200).sum()} falls, "
+            f"violations {found.rate:.2%} (bound {found.upper:.2%}), holds: {found.holds(0.01)}"
+        )
 
 
 def pendulum(workers):
@@ -59,9 +72,13 @@ def swing_up(workers):
     print(f"worst episode at the end: {results.episodes['return'].min():.0f} of 200")
 
 
-def main(parts: tyro.conf.Positional[tuple[str, ...]] = ("train", "pendulum", "swingup"), workers: int = 2):
+def main(
+    parts: tyro.conf.Positional[tuple[str, ...]] = ("train", "seeds", "pendulum", "swingup"), workers: int = 2
+):
     if "train" in parts:
         train_py()
+    if "seeds" in parts:
+        other_seeds(workers)
     if "pendulum" in parts:
         pendulum(workers)
     if "swingup" in parts:

@@ -12,8 +12,8 @@ from rmworld_gym.planning import kernels
 from rmworld_gym.planning.task import Task
 
 TAIL = 5.0  # the last reward counts for this many steps, in place of what lies past the horizon
-PRICE = 30.0  # of a unit of room at a limit, past which the limit counts as impossible to meet
-WISH_SHARE = 0.05  # of that price that a wish may run up; the rest is kept for disturbances
+PRICE = 300.0  # of a unit of room at a limit, past which the limit counts as impossible to meet
+WISH_SHARE = 0.005  # of that price that a wish may run up; the rest is kept for disturbances
 PENALTY = 1000.0  # of the squared excess over a margin, for a step
 UNREST = 60.0  # of ending in motion, when the plan touches a limit
 SLOW = 0.04  # squared change a step, past which that cost levels off
