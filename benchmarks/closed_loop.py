@@ -14,7 +14,7 @@ from benchmarks import peers
 from rmworld_gym.experiments import Contestant, Study, compare
 
 ENVS = {"pendulum": "rmworld/NoisyPendulum-v0", "cartpole": "rmworld/NoisyCartPole-v0"}
-NOISES, RISKS, SEEDS, STEPS, EPISODES = ("white", "gust", "heavy"), (0.01, 0.1), 8, 1500, 6
+NOISES, RISKS, SEEDS, STEPS, EPISODES = ("white", "gust", "heavy"), (0.01, 0.1), 8, 1500, 5
 MARGINS = (0.015, 0.04)
 SENSOR = {"sensor_noise": [0.005, 0.005, 0.005, 0.15, 0.25]}
 WORKERS = 2
@@ -159,6 +159,7 @@ def penalty():
     }
     frames = []
     for env, (steps, price, own) in settings.items():
+        own |= peers.FUSED_ADAM
         sac = Contestant("SAC, penalised", "sac", own, steps, eval_every=steps, violation_penalty=price)
         frames.append(tabulate(run(env, {"noise": "white"}, [sac], folder="penalty"), env=env, steps=steps))
         publish("penalty", frames)

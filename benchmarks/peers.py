@@ -17,6 +17,8 @@ SAC = Contestant("SAC", "sac", steps=8000, eval_every=200, learning_rates=(3e-4,
 FAST_SAC = Contestant("SAC, 10 updates", "sac-utd10", steps=1500, eval_every=100, learning_rates=(1e-3, 3e-3))
 PPO = Contestant("PPO", "ppo", steps=100_000, eval_every=4096, learning_rates=(1e-3, 3e-3))
 PETS = Contestant("PETS", "benchmarks.pets:Pets", steps=500, eval_every=100, learning_rates=(1e-3, 3e-3))
+# The same updates, sooner. The studies here time SAC as users run it, and so leave this out.
+FUSED_ADAM = {"policy_kwargs": {"optimizer_kwargs": {"fused": True}}}
 
 
 def like_pendulum(contestant):

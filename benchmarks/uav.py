@@ -14,22 +14,18 @@ import gymnasium as gym
 import pandas as pd
 import tyro
 
+from benchmarks.peers import FUSED_ADAM
 from rmworld_gym import WorldModelAgent
 from rmworld_gym.experiments import Contestant, Study, compare
 from rmworld_gym.experiments.evaluation import evaluate
 
 ENV, STEPS, EPISODE = "rmworld/MultiUAV-v0", 200, 100
 OURS = Contestant("world-model", steps=STEPS, eval_every=STEPS)
-LEARNER = {
-    "settings": {"normalize": True},
-    "steps": 50 * STEPS,
-    "eval_every": 50 * STEPS,
-    "learning_rates": (3e-4, 1e-3),
-}
+LEARNER = {"steps": 50 * STEPS, "eval_every": 50 * STEPS, "learning_rates": (3e-4, 1e-3)}
 CONTESTANTS = [
     OURS,
-    Contestant("SAC", "sac", **LEARNER),
-    Contestant("PPO", "ppo", **LEARNER),
+    Contestant("SAC", "sac", {"normalize": True} | FUSED_ADAM, **LEARNER),
+    Contestant("PPO", "ppo", {"normalize": True}, **LEARNER),
     Contestant("hover", "benchmarks.uav_baselines:Hover"),
     Contestant("centroid", "benchmarks.uav_baselines:Centroid"),
     Contestant("formula", "benchmarks.uav_baselines:planner"),

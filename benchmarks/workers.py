@@ -11,7 +11,7 @@ import tyro
 from rmworld_gym.experiments import Contestant, Study, compare
 
 
-def main(agent: str = "sac", env: str = "Pendulum-v1", steps: int = 1500, seeds: int = 8) -> None:
+def main(agent: str = "sac", env: str = "Pendulum-v1", steps: int = 1500, seeds: int = 6) -> None:
     """Time the same study on one worker and on two, starting the workers and writing the report included."""
     study = Study(env, [Contestant(agent)], steps=steps, eval_every=steps, episodes=2, seeds=seeds)
     seconds, results = [], []
