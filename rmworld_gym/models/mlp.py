@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from rmworld_gym.models import network
+from rmworld_gym.models import network, relations
 from rmworld_gym.models.buffer import Buffer
 from rmworld_gym.models.head import BayesianHead
 from rmworld_gym.models.settings import NetworkSettings
@@ -43,6 +43,7 @@ class MlpModel:
         self._inputs = np.array([[0] * n + [*(low + high) / 2], [1] * n + [*(high - low) / 2]], np.float32)
         self._targets = np.array([[0], [1]], np.float32).repeat(obs_size + 1, axis=1)
         self._bounds = np.array([[-np.inf], [np.inf]], np.float32).repeat(obs_size + 1, axis=1)
+        self._forms = np.zeros((0, obs_size + 1, obs_size + 1), np.float32)
         self.fits, self.correlation, self._waiting, self._can_end = 0, 0.0, 0, False
         self._freeze()
 
@@ -56,7 +57,8 @@ class MlpModel:
         """Update the head exactly with each new label, and retrain the backbone from time to time."""
         self._waiting += len(rows)
         due = min(max(SHORTEST_WAIT, GROWTH * (len(buffer) - self._waiting)), LONGEST_WAIT)
-        if self._waiting >= (due if self.fits else FIRST_FIT):
+        refuted = not relations.hold(self._forms, self._scaled(buffer["next_obs"][rows])).all()
+        if refuted or self._waiting >= (due if self.fits else FIRST_FIT):
             self.fit(buffer)
         elif self.fits:
             for phi, target in zip(*self._decorrelated(buffer, rows)):
@@ -86,7 +88,7 @@ class MlpModel:
         head = {f"head.{name}": getattr(self.head, name) for name in ("mean", "root", "noise")}
         counts = np.array([self.fits, self.correlation, self._waiting, self._can_end], float)
         scales = {"inputs": self._inputs, "targets": self._targets, "bounds": self._bounds}
-        return weights | head | scales | {"counts": counts}
+        return weights | head | scales | {"counts": counts, "forms": self._forms}
 
     def load_state_dict(self, arrays: dict[str, np.ndarray]) -> None:
         self.network.load_state_dict(
@@ -97,6 +99,7 @@ class MlpModel:
         self._inputs[:], self._targets[:], self._bounds[:] = (
             arrays[k] for k in ("inputs", "targets", "bounds")
         )
+        self._forms = arrays.get("forms", self._forms[:0]).copy()
         fits, self.correlation, waiting, can_end = arrays["counts"].tolist()
         self.fits, self._waiting, self._can_end = int(fits), int(waiting), bool(can_end)
         self._freeze()
@@ -105,11 +108,16 @@ class MlpModel:
         seen, targets = np.vstack([buffer["obs"], buffer["next_obs"]]), _raw_targets(buffer, slice(None))
         self._inputs[:, : self.obs_size] = _spread(seen)
         self._targets[:] = _spread(targets)
+        self._forms = relations.find(self._scaled(seen))
         low, high = (np.append(end(seen, axis=0), end(buffer["reward"])) for end in (np.min, np.max))
         # Far from the data a network predicts anything, and a planner would seek that out.
         self._bounds[:] = low - REACH * (high - low), high + REACH * (high - low)
         self._bounds[1, -1] = high[-1] + HOPE * (high[-1] - low[-1])
         self._can_end |= bool(buffer["terminated"].any())
+
+    def _scaled(self, observations: np.ndarray) -> np.ndarray:
+        centre, spread = self._inputs[:, : self.obs_size]
+        return (observations - centre) / spread
 
     def _loss(self, buffer: Buffer, rng: np.random.Generator, updates: int) -> Callable[[int], torch.Tensor]:
         inputs, targets = self._tensors(buffer)
@@ -172,7 +180,8 @@ class MlpModel:
         """Copy the torch weights into the layout of the kernel."""
         weights = {name: value.numpy() for name, value in self.network.state_dict().items()}
         w1, w2, self._last_layer = (np.vstack([weights[f"w{i}"], weights[f"b{i}"]]) for i in (1, 2, 3))
-        self._backbone = (np.array([self._inputs[0], 1 / self._inputs[1]]), w1.T.copy(), w2.T.copy())
+        norm = np.array([self._inputs[0], 1 / self._inputs[1]])
+        self._backbone = norm, self._forms, w1.T.copy(), w2.T.copy()
         self.state_scale = self._inputs[1, : self.obs_size + self.memory_size].astype(float)
         self.reward_scale = float(self._targets[1, -1])
         # Deviations shrink as a good policy fills the buffer with like steps. Ranges do not.

@@ -76,8 +76,46 @@ def _silu_in_place(values: np.ndarray) -> None:
 
 
 @kernel
+def _settle(z: np.ndarray, forms: np.ndarray) -> None:
+    """Move the columns of `z` onto each identity of `relations` in turn, by a Newton step.
+
+    The step fades for a point far from the identity, which is then evidently not bound by it.
+    """
+    n, batch = forms.shape[1] - 1, z.shape[1]
+    half = np.empty((n + 2, batch), np.float32)  # half the gradient, then the value and its step
+    value, step = half[n], half[n + 1]
+    for k in range(len(forms)):
+        form = forms[k]
+        for i in range(n + 1):
+            row = half[i]
+            for b in range(batch):
+                row[b] = form[i, n]
+            for j in range(n):
+                weight = form[i, j]
+                if weight != 0:
+                    for b in range(batch):
+                        row[b] += weight * z[j, b]
+        for b in range(batch):
+            step[b] = 1e-12
+        for i in range(n):
+            for b in range(batch):
+                value[b] += half[i, b] * z[i, b]
+                step[b] += float32(4) * half[i, b] ** 2
+        for b in range(batch):
+            step[b] = float32(2) * value[b] / (step[b] + value[b] ** 2)
+        for i in range(n):
+            for b in range(batch):
+                z[i, b] -= step[b] * half[i, b]
+
+
+@kernel
 def features(
-    states: np.ndarray, actions: np.ndarray, norm: np.ndarray, w1: np.ndarray, w2: np.ndarray
+    states: np.ndarray,
+    actions: np.ndarray,
+    norm: np.ndarray,
+    forms: np.ndarray,
+    w1: np.ndarray,
+    w2: np.ndarray,
 ) -> np.ndarray:
     """(hidden units, scaled inputs, 1) as rows, (f, B). `w1` and `w2` hold their biases as a last column."""
     (batch, n), width = states.shape, len(w1)
@@ -88,6 +126,7 @@ def features(
             phi[width + j, i] = ((states[i, j] if j < n else actions[i, j - n]) - norm[0, j]) * norm[1, j]
     for i in range(batch):
         phi[-1, i] = hidden[-1, i] = 1
+    _settle(phi[width:], forms)
     np.dot(w1, phi[width:], hidden[:width])
     _silu_in_place(hidden[:width])
     np.dot(w2, hidden, phi[:width])
@@ -100,6 +139,7 @@ def outcomes(
     states: np.ndarray,
     actions: np.ndarray,
     norm: np.ndarray,
+    forms: np.ndarray,
     w1: np.ndarray,
     w2: np.ndarray,
     w3: np.ndarray,
@@ -110,11 +150,16 @@ def outcomes(
     Predictions are kept within `bounds`, (2, len(w3) - 1). Any memory in the state is left unset.
     """
     (batch, n), observed = states.shape, len(w3) - 2
-    raw = np.dot(w3, features(states, actions, norm, w1, w2))
+    phi = features(states, actions, norm, forms, w1, w2)
+    raw = np.dot(w3, phi)
+    for j in range(observed):
+        for i in range(batch):
+            raw[j, i] = phi[len(w1) + j, i] + raw[j, i] * norm[1, j]
+    _settle(raw, forms)
     out = np.empty((batch, n + 2), np.float32)
     for i in range(batch):
         for j in range(observed):
-            out[i, j] = min(max(states[i, j] + raw[j, i], bounds[0, j]), bounds[1, j])
+            out[i, j] = min(max(raw[j, i] / norm[1, j] + norm[0, j], bounds[0, j]), bounds[1, j])
         out[i, n] = min(max(raw[observed, i], bounds[0, observed]), bounds[1, observed])
         logit = raw[observed + 1, i]
         out[i, n + 1] = 1 / (1 + np.exp(-logit)) if logit > -12 else 0
