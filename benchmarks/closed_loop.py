@@ -1,6 +1,6 @@
 """Disturbance-feedback MPC in closed loop, with learned models, on 8 paired seeds.
 
-python -m benchmarks.closed_loop [risk replan alpha filter memory penalty]
+python -m benchmarks.closed_loop [penalty risk replan alpha filter memory]
 """
 
 from dataclasses import replace
@@ -81,6 +81,7 @@ def risk():
     frame = publish("risk", [tabulate(controllers(*cell), env=cell[0], noise=cell[1]) for cell in cells])
     claims = [("return", f"{tube} 0.01", 1) for tube in ("lqr-tube", "open-tube")]
     publish("tubes", [controllers(*cell).test(claims).assign(env=cell[0], noise=cell[1]) for cell in cells])
+    penalised = pd.read_csv("benchmarks/results/penalty.csv")
     figure = Figure(figsize=(11, 6.5), layout="constrained")
     for panel, ((env, noise), rows) in zip(
         figure.subplots(2, 3).flat, frame.groupby(["env", "noise"], sort=False)
@@ -88,13 +89,15 @@ def risk():
         for kind, points in rows.groupby(rows["contestant"].str.split().str[0], sort=False):
             size = 9 if kind == "feedback" else 5
             panel.plot(points["rate"], -points["return"], "o-", markersize=size, label=kind)
+        sac = penalised[(penalised["env"] == env) & (noise == "white")]
+        panel.plot(sac["rate"], -sac["return"], "k*", markersize=9, label="SAC, penalised")
         panel.axvline(0.01, color="0.5", linestyle=":")
         panel.set_xscale("symlog", linthresh=1e-4, linscale=0.4)
         panel.set(
             title=f"{env}, {noise}", xlabel="Violation rate", ylabel="Cost (minus return)", xlim=(-3e-5, 0.5)
         )
     figure.legend(
-        *figure.axes[1].get_legend_handles_labels(), loc="outside lower center", ncols=6, frameon=False
+        *figure.axes[1].get_legend_handles_labels(), loc="outside lower center", ncols=7, frameon=False
     )
     figure.savefig("docs/images/cost-against-violations.png", dpi=100)
 
@@ -166,12 +169,12 @@ def penalty():
 
 
 PARTS = {
+    "penalty": penalty,
     "risk": risk,
     "replan": replan,
     "alpha": alpha,
     "filter": safety_filter,
     "memory": memory,
-    "penalty": penalty,
 }
 
 

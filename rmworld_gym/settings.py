@@ -23,7 +23,7 @@ def check_settings(settings: Any) -> None:
         if "range" not in spec.metadata or (value is None and spec.default is None):
             continue
         low, high, open_low = spec.metadata["range"]
-        whole = spec.type is int
+        whole = int in (spec.type, *get_args(spec.type))
         is_number = isinstance(value, numbers.Integral if whole else numbers.Real)
         if not (is_number and low <= value <= high) or (open_low and value == low):
             span = f"{'above' if open_low else 'from'} {low:,} up to {high:,}"

@@ -191,7 +191,8 @@ def with_spaces(**spaces):
     [
         (with_spaces(action_space=gym.spaces.Box(-np.inf, np.inf, (1,))), {}, "finite bounds"),
         (with_spaces(observation_space=gym.spaces.Box(0, 255, (64, 64, 3), np.uint8)), {}, "not images"),
-        ("CartPole-v1", {}, "Box of floats"),
+        (with_spaces(action_space=gym.spaces.Box(0, 9, (1,), np.int64)), {}, "Box of floats"),
+        (with_spaces(observation_space=gym.spaces.Dict(name=gym.spaces.Text(5))), {}, "fixed size"),
         (PENDULUM, {"risk": 0}, "risk must be"),
         (PENDULUM, {"horizon": 10**9}, "horizon must be"),
         (PENDULUM, {"admit_fraction": 2}, "admit_fraction must be"),

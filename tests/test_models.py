@@ -34,7 +34,8 @@ def test_the_compiled_network_is_the_torch_network():
         torch.vstack([getattr(net, f"w{i}"), getattr(net, f"b{i}")]).detach().numpy() for i in "123"
     )
     unit = np.array([[0] * 4, [1] * 4], np.float32)
-    phi = network.features(inputs[:, :3].copy(), inputs[:, 3:].copy(), unit, w1.T.copy(), w2.T.copy())
+    free = np.zeros((0, 4, 4), np.float32)
+    phi = network.features(inputs[:, :3].copy(), inputs[:, 3:].copy(), unit, free, w1.T.copy(), w2.T.copy())
     np.testing.assert_allclose(phi.T @ w3, net(torch.from_numpy(inputs)).detach(), atol=1e-3)
 
 

@@ -9,7 +9,7 @@ from rmworld_gym.models.mlp import MlpModel
 from rmworld_gym.models.protocol import LinkModel, WorldModel
 from rmworld_gym.models.radio import RadioModel
 from rmworld_gym.wrappers.declared import declared_scenario
-from rmworld_gym.wrappers.spaces import action_bounds, observation_size
+from rmworld_gym.wrappers.spaces import Actions, observation_size
 
 
 def choose_model(
@@ -22,7 +22,7 @@ def choose_model(
         return RadioModel(scenario), scenario
     if model == "radio":
         raise ValueError("model 'radio' needs an env with a radio scenario, such as rmworld/MultiUAV-v0")
-    size, bounds = observation_size(env.observation_space), action_bounds(env.action_space)
+    size, bounds = observation_size(env.observation_space), Actions(env.action_space).bounds
     if isinstance(model, str):
         return (GruModel if model == "gru" else MlpModel)(size, bounds, settings, seed), scenario
     if not isinstance(model, WorldModel):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import gymnasium as gym
 import numpy as np
 
+from rmworld_gym.agents import stored_spaces
 from rmworld_gym.agents.checkpoint import read_checkpoint, write_checkpoint
 from rmworld_gym.envs.limits import Limits
 from rmworld_gym.envs.radio.scenario import Scenario
@@ -39,16 +40,18 @@ def _parts(agent: "WorldModelAgent") -> dict[str, Any]:
         "buffer": admission.buffer,
         "admission": admission.core,
         "policy": agent.policy,
+        "explorer": agent.explorer,
     }
 
 
 def save(agent: "WorldModelAgent", path: str | os.PathLike[str]) -> None:
     groups = {name: part.state_dict() for name, part in _parts(agent).items()}
-    for name in SPACES:
-        groups[name] = {side: getattr(getattr(agent, name), side) for side in ("low", "high")}
+    layouts = {
+        name: stored_spaces.describe(getattr(agent, name), groups.setdefault(name, {})) for name in SPACES
+    }
     if isinstance(agent.policy.limits, Limits):
         groups["limits"] = agent.policy.limits._asdict()
-    description = {
+    description = layouts | {
         "seed": agent.seed,
         "settings": asdict(agent.settings),
         "own_parts": agent.own_parts,
@@ -68,11 +71,14 @@ def load(
                 f"{path} was saved with your own {' and '.join(missing)}, and a checkpoint holds no code; "
                 f"pass {', '.join(name + '=...' for name in missing)} to load"
             )
-        sides = [(groups[name]["low"], groups[name]["high"]) for name in SPACES]
-        spaces = [gym.spaces.Box(low, high, dtype=low.dtype.type) for low, high in sides]
+        spaces = [
+            stored_spaces.rebuild(description.get(name, stored_spaces.BOX), groups.get(name, {}))
+            for name in SPACES
+        ]
         env = gym.make(env) if isinstance(env, str) else env
         env = _NoEnv(spaces[0], spaces[1], description.get("scenario")) if env is None else env
-        if env.observation_space.shape != spaces[0].shape or env.action_space != spaces[1]:
+        layouts = [stored_spaces.describe(space, {}) for space in (env.observation_space, spaces[0])]
+        if layouts[0] != layouts[1] or env.action_space != spaces[1]:
             raise ValueError(
                 f"{path} is for observations {spaces[0]} and actions {spaces[1]}, but the env has "
                 f"{env.observation_space} and {env.action_space}"
@@ -86,7 +92,7 @@ def load(
         ):
             raise ValueError(f"{path} was learned for other users, or another area, height or channel")
         for name, part in _parts(agent).items():
-            part.load_state_dict(groups[name])
+            part.load_state_dict(groups.get(name, {}))
         agent.admission.clock = description["clock"]
     except (KeyError, RuntimeError) as error:
         raise ValueError(f"{path} is damaged, or does not fit the settings given: {error}") from error

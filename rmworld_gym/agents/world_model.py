@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import asdict, fields
-from typing import Any, Self, SupportsFloat, cast
+from typing import Any, Self, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
@@ -11,13 +11,13 @@ from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from rmworld_gym.acquisition.admission import AdmissionSettings
-from rmworld_gym.acquisition.curiosity import curiosity
 from rmworld_gym.agents import saving
+from rmworld_gym.agents.exploration import Explorer
 from rmworld_gym.agents.model_choice import choose_model
 from rmworld_gym.agents.progress import Progress, as_callback
 from rmworld_gym.agents.settings import AgentSettings
 from rmworld_gym.models.buffer import Transition
-from rmworld_gym.models.protocol import LinkModel, WorldModel
+from rmworld_gym.models.protocol import WorldModel
 from rmworld_gym.models.torch_model import TorchFunction
 from rmworld_gym.planning.settings import PolicySettings
 from rmworld_gym.threads import one_thread
@@ -25,9 +25,6 @@ from rmworld_gym.wrappers import DecisionWeightedAdmission, DisturbanceFeedbackP
 from rmworld_gym.wrappers.declared import declared_limits
 from rmworld_gym.wrappers.feedback_policy import COUNTED, LimitsLike, Memory
 
-DITHER = 0.2  # noise on the first actions of training, in half action ranges
-FADING = 200  # steps after which it has fallen to 1 / sqrt(2) of that
-CURIOUS = 250  # steps over which the bonus for the unknown falls to zero
 REFRESH_EVERY = 16  # calibration steps between two estimates of the residuals' law
 
 
@@ -71,8 +68,6 @@ class WorldModelAgent:
             name for name, part in given.items() if callable(part) or isinstance(part, WorldModel)
         ]
         self.model, self.scenario = choose_model(env, model, self.settings, self.seed)
-        # A model of links knows how the env moves, so it has no use for curious or dithered actions.
-        self._exploration = 0.0 if isinstance(self.model, LinkModel) else self.settings.exploration
         self.policy = DisturbanceFeedbackPolicy(
             self.model,
             env.observation_space,
@@ -89,6 +84,7 @@ class WorldModelAgent:
         )
         self.logger = Logger(None, [])
         self._progress = Progress()
+        self.explorer = Explorer(self.policy, self.model, self.settings.exploration, self.seed)
         self._obs: Any = None
         self._memory: Memory | None = None
         self._calibrated_step = self._promised_until = -1
@@ -129,15 +125,16 @@ class WorldModelAgent:
             for _ in range(int(total_timesteps)):
                 obs, self._obs = self._obs, None  # if this step fails, the next call starts a new episode
                 if obs is None:
-                    obs, _ = self.admission.reset(seed=self._reset_seed())
+                    self.admission.reset(seed=self._reset_seed())
+                    obs = self.admission.obs
                     self._memory = None
                     self._progress.start_episode()
                 action = self._explore(obs)
                 # Admission scores the transition, has it calibrate the policy if its turn has come, and
                 # fits the model to what it admits.
                 obs, reward, terminated, truncated, info = self.admission.step(action)
-                violated = self._adapt(obs, info.get("cost", 0) > 0)
-                self._obs = None if terminated or truncated else np.array(obs)
+                violated = self._adapt(self.admission.obs, info.get("cost", 0) > 0)
+                self._obs = None if terminated or truncated else self.admission.obs
                 self._progress.step(
                     self, listener, obs, action, reward, violated, terminated or truncated, info
                 )
@@ -161,8 +158,10 @@ class WorldModelAgent:
         actions, state = self.policy.predict(observation, state, episode_start)
         if deterministic:
             return actions, state
-        state = tuple(self._dithered(memory, salt) for salt, memory in enumerate(state))
-        explored = np.array([self.policy.in_space(memory.action) for memory in state])
+        state = tuple(
+            self.explorer.dithered(memory, self.num_timesteps, salt) for salt, memory in enumerate(state)
+        )
+        explored = np.array([self.policy.actions.in_space(memory.action) for memory in state])
         return explored.reshape(actions.shape), state
 
     def observe(
@@ -180,12 +179,18 @@ class WorldModelAgent:
         The radio model finds the rates of served links in `info`.
         """
         last_step, self._obs = self.admission.clock, None
-        transition = self.admission.check(obs, action, reward, next_obs, terminated)
+        transition = self.admission.check(
+            self.admission.flat(obs, f"the observation at step {self.num_timesteps + 1}"),
+            action,
+            reward,
+            next_obs,
+            terminated,
+        )
         with one_thread():
             memory = self._memory if transition.step == last_step + 1 else None
             self._memory = self._advice(transition.obs, memory)._replace(action=transition.action)
         self.admission.offer(transition, truncated, info or {})
-        self._adapt(next_obs, reported=False)
+        self._adapt(transition.next_obs, reported=False)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the settings, model, buffer and calibration to a zip, atomically."""
@@ -213,30 +218,20 @@ class WorldModelAgent:
     def get_vec_normalize_env(self) -> None:
         return None
 
-    def _explore(self, obs: Any) -> np.ndarray:
+    def _explore(self, obs: np.ndarray) -> np.ndarray:
         with one_thread():
-            self._memory = self._dithered(self._advice(obs, self._memory), 0)
-        return self.policy.in_space(self._memory.action)
+            self._memory = self.explorer.dithered(self._advice(obs, self._memory), self.num_timesteps)
+        return self.policy.actions.in_space(self._memory.action)
 
-    def _advice(self, obs: Any, last: Memory | None) -> Memory:
+    def _advice(self, obs: np.ndarray, last: Memory | None) -> Memory:
         """Plan, and show admission where the plan leads."""
-        boldness = self._exploration * max(1 - self.num_timesteps / CURIOUS, 0)
-        memory = self.policy.act(obs, last, bonus=curiosity(cast(WorldModel, self.model), boldness))
+        self.explorer.look_ahead(self.admission.buffer, self.num_timesteps)
+        memory = self.policy.act(obs, last, bonus=self.explorer.bonus(self.num_timesteps))
         if self.model.fits:
             self.admission.core.note_plan(self.policy.task, memory.course.path)
             if memory.course.feasible:
                 self._promised_until = self.admission.clock + self.settings.horizon
         return memory
-
-    def _dithered(self, memory: Memory, salt: int) -> Memory:
-        """Noise on the action keeps its effect apart from that of the state on which it depends."""
-        rng = np.random.default_rng([self.seed, self.num_timesteps, memory.steps, salt])
-        low, high = self.policy.task.action_bounds
-        share = DITHER * self._exploration / np.sqrt(1 + self.num_timesteps / FADING)
-        action = (
-            rng.normal(memory.action, share * (high - low) / 2) if self.model.fits else rng.uniform(low, high)
-        )
-        return memory._replace(action=np.clip(action, low, high).astype(np.float32))
 
     def _calibrate(self, transition: Transition) -> None:
         if not self.model.fits:

@@ -12,6 +12,8 @@ P is kept as a square root, P = root root', which rounding cannot make indefinit
 import numpy as np
 from scipy import linalg
 
+OUTLIER = 6.0  # median errors, past which a robust fit counts a label as noisier than the rest
+
 
 class BayesianHead:
     def __init__(self, features: int, outputs: int, prior_precision: float):
@@ -20,8 +22,16 @@ class BayesianHead:
         self.root = np.eye(features, order="F") / np.sqrt(prior_precision)
         self.noise = np.eye(outputs)
 
-    def fit(self, features: np.ndarray, targets: np.ndarray) -> None:
-        """Rebuild the posterior, and the noise's covariance, from all labels."""
+    def fit(self, features: np.ndarray, targets: np.ndarray, robust: bool = False) -> None:
+        """Rebuild the posterior, and the noise's covariance, from all labels. `robust` is Huber's fit."""
+        self._solve(features, targets)
+        for _ in range(2 * robust):
+            misses = np.linalg.norm(targets - features @ self.mean, axis=1, keepdims=True)
+            far = OUTLIER * np.median(misses) + 1e-9
+            trust = np.sqrt(far / np.maximum(misses, far))
+            self._solve(trust * features, trust * targets)
+
+    def _solve(self, features: np.ndarray, targets: np.ndarray) -> None:
         identity = np.eye(features.shape[1])
         upper = linalg.cholesky(features.T @ features + self.prior_precision * identity)
         self.root = linalg.solve_triangular(upper, identity)

@@ -11,9 +11,10 @@ import numpy as np
 import torch
 from torch import nn
 
-from rmworld_gym.models import network, relations
+from rmworld_gym.models import endings, network, relations
 from rmworld_gym.models.buffer import Buffer
 from rmworld_gym.models.head import BayesianHead
+from rmworld_gym.models.protocol import Ending
 from rmworld_gym.models.settings import NetworkSettings
 
 FIRST_FIT = 8  # labels
@@ -24,6 +25,7 @@ PRIOR_PRECISION = 0.3
 MOST_CORRELATION = 0.95
 REACH = 2  # predictions may pass the range of the data by this many times its width
 HOPE = 0.15  # and rewards may pass the best seen by this share of theirs
+FEW_INPUTS = 6  # past which training takes more updates, and past twice which the network is wider
 NEVER = -30.0  # the logit of ending, until an episode has been seen to end
 
 
@@ -36,19 +38,23 @@ class MlpModel:
         self.obs_size, self.settings, self._seed = obs_size, settings, seed
         low, high = action_bounds
         n = obs_size + self.memory_size
-        self.network = network.Network(
-            n + len(low), settings.width, obs_size + 2, np.random.default_rng(seed)
-        )
-        self.head = BayesianHead(settings.width + n + len(low) + 1, obs_size + 1, PRIOR_PRECISION)
+        bulk = max((obs_size + len(low)) / FEW_INPUTS, 1)
+        width = settings.width or min(32 * round(max(bulk, 2)), 256)
+        self._updates = settings.updates * min(bulk**1.5, 8)
+        self.network = network.Network(n + len(low), width, obs_size + 2, np.random.default_rng(seed))
+        self.head = BayesianHead(width + n + len(low) + 1, obs_size + 1, PRIOR_PRECISION)
         self._inputs = np.array([[0] * n + [*(low + high) / 2], [1] * n + [*(high - low) / 2]], np.float32)
         self._targets = np.array([[0], [1]], np.float32).repeat(obs_size + 1, axis=1)
         self._bounds = np.array([[-np.inf], [np.inf]], np.float32).repeat(obs_size + 1, axis=1)
         self._forms = np.zeros((0, obs_size + 1, obs_size + 1), np.float32)
         self.fits, self.correlation, self._waiting, self._can_end = 0, 0.0, 0, False
+        self.ending = Ending()
         self._freeze()
 
     def step(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        return network.outcomes(states, actions, *self._backbone, self._readout, self._bounds)
+        return network.outcomes(
+            states, actions, *self._backbone, self._readout, self._bounds, self.ending.prize
+        )
 
     def features(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
         return network.features(states, actions, *self._backbone).T
@@ -57,8 +63,11 @@ class MlpModel:
         """Update the head exactly with each new label, and retrain the backbone from time to time."""
         self._waiting += len(rows)
         due = min(max(SHORTEST_WAIT, GROWTH * (len(buffer) - self._waiting)), LONGEST_WAIT)
-        refuted = not relations.hold(self._forms, self._scaled(buffer["next_obs"][rows])).all()
-        if refuted or self._waiting >= (due if self.fits else FIRST_FIT):
+        if (
+            self._is_refuted(buffer, rows)
+            if self.fits and self._waiting < due
+            else self._waiting >= FIRST_FIT
+        ):
             self.fit(buffer)
         elif self.fits:
             for phi, target in zip(*self._decorrelated(buffer, rows)):
@@ -68,13 +77,14 @@ class MlpModel:
     def fit(self, buffer: Buffer) -> None:
         """Retrain the backbone, then rebuild the posterior from all labels, since the features changed."""
         self._rescale(buffer)
-        updates = round(self.settings.updates * min(max(len(buffer) / BATCH, 1) ** 0.5, 8))
+        updates = round(self._updates * min(max(len(buffer) / BATCH, 1) ** 0.5, 8))
         rng = np.random.default_rng([self._seed, self.fits])
         loss = self._loss(buffer, rng, updates)
         network.descend(list(self.network.parameters()), loss, updates, self.settings.learning_rate)
         self._freeze()
         rows = np.arange(len(buffer))
-        self.head.fit(*self._decorrelated(buffer, rows))
+        # Crashes must not bend the fit around a haven. Elsewhere large errors mark what is still to learn.
+        self.head.fit(*self._decorrelated(buffer, rows), robust=self.ending.haven is not None)
         self._fold_head()
         phi, targets = self._regression(buffer, rows)
         errors, before = (targets - phi @ self.head.mean)[:, :-1], buffer.previous(rows)
@@ -88,7 +98,9 @@ class MlpModel:
         head = {f"head.{name}": getattr(self.head, name) for name in ("mean", "root", "noise")}
         counts = np.array([self.fits, self.correlation, self._waiting, self._can_end], float)
         scales = {"inputs": self._inputs, "targets": self._targets, "bounds": self._bounds}
-        return weights | head | scales | {"counts": counts, "forms": self._forms}
+        haven = np.empty(0, np.float32) if self.ending.haven is None else self.ending.haven
+        found = {"forms": self._forms, "haven": haven, "prize": np.array([self.ending.prize])}
+        return weights | head | scales | found | {"counts": counts}
 
     def load_state_dict(self, arrays: dict[str, np.ndarray]) -> None:
         self.network.load_state_dict(
@@ -100,16 +112,25 @@ class MlpModel:
             arrays[k] for k in ("inputs", "targets", "bounds")
         )
         self._forms = arrays.get("forms", self._forms[:0]).copy()
+        prize = float(arrays.get("prize", np.zeros(1))[0])
+        self.ending = Ending(prize, arrays["haven"].copy() if len(arrays.get("haven", ())) else None)
         fits, self.correlation, waiting, can_end = arrays["counts"].tolist()
         self.fits, self._waiting, self._can_end = int(fits), int(waiting), bool(can_end)
         self._freeze()
 
+    def _is_refuted(self, buffer: Buffer, rows: np.ndarray) -> bool:
+        """Whether `rows` show what the head cannot take in: the first ending, or a broken identity."""
+        first_end = not self._can_end and buffer["terminated"][rows].any()
+        return first_end or not relations.hold(self._forms, self._scaled(buffer["next_obs"][rows])).all()
+
     def _rescale(self, buffer: Buffer) -> None:
-        seen, targets = np.vstack([buffer["obs"], buffer["next_obs"]]), _raw_targets(buffer, slice(None))
+        prize = endings.prize(buffer)
+        self.ending = Ending(prize, endings.haven(buffer, prize))
+        seen, targets = np.vstack([buffer["obs"], buffer["next_obs"]]), self._raw_targets(buffer, slice(None))
         self._inputs[:, : self.obs_size] = _spread(seen)
         self._targets[:] = _spread(targets)
         self._forms = relations.find(self._scaled(seen))
-        low, high = (np.append(end(seen, axis=0), end(buffer["reward"])) for end in (np.min, np.max))
+        low, high = (np.append(end(seen, axis=0), end(targets[:, -1])) for end in (np.min, np.max))
         # Far from the data a network predicts anything, and a planner would seek that out.
         self._bounds[:] = low - REACH * (high - low), high + REACH * (high - low)
         self._bounds[1, -1] = high[-1] + HOPE * (high[-1] - low[-1])
@@ -152,7 +173,7 @@ class MlpModel:
         """The scaled observations and actions, and the scaled targets followed by the flag of ending."""
         centre, spread = np.delete(self._inputs, np.arange(self.memory_size) + self.obs_size, axis=1)
         inputs = (np.hstack([buffer["obs"], buffer["action"]]) - centre) / spread
-        targets = (_raw_targets(buffer, slice(None)) - self._targets[0]) / self._targets[1]
+        targets = (self._raw_targets(buffer, slice(None)) - self._targets[0]) / self._targets[1]
         return torch.from_numpy(inputs), torch.from_numpy(np.column_stack([targets, buffer["terminated"]]))
 
     def states(self, buffer: Buffer, rows: np.ndarray) -> np.ndarray:
@@ -161,7 +182,7 @@ class MlpModel:
     def _regression(self, buffer: Buffer, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The features of `rows`, and what the network leaves for the head to explain."""
         phi = self.features(self.states(buffer, rows), buffer["action"][rows]).astype(float)
-        targets = (_raw_targets(buffer, rows) - self._targets[0]) / self._targets[1]
+        targets = (self._raw_targets(buffer, rows) - self._targets[0]) / self._targets[1]
         return phi, targets - phi @ self._last_layer[:, :-1]
 
     def _links(self, buffer: Buffer, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -197,9 +218,9 @@ class MlpModel:
             readout[-1, -1] = NEVER
         self._readout = readout.T.copy()
 
-
-def _raw_targets(buffer: Buffer, rows: np.ndarray | slice) -> np.ndarray:
-    return np.column_stack([buffer["next_obs"][rows] - buffer["obs"][rows], buffer["reward"][rows]])
+    def _raw_targets(self, buffer: Buffer, rows: np.ndarray | slice) -> np.ndarray:
+        reward = buffer["reward"][rows] - np.float32(self.ending.prize) * buffer["terminated"][rows]
+        return np.column_stack([buffer["next_obs"][rows] - buffer["obs"][rows], reward])
 
 
 def _spread(values: np.ndarray) -> np.ndarray:

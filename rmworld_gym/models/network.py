@@ -144,10 +144,12 @@ def outcomes(
     w2: np.ndarray,
     w3: np.ndarray,
     bounds: np.ndarray,
+    prize: float,
 ) -> np.ndarray:
     """Outcomes (B, n + 2), where `w3` gives the observation's change, the reward and the logit of ending.
 
-    Predictions are kept within `bounds`, (2, len(w3) - 1). Any memory in the state is left unset.
+    Predictions are kept within `bounds`, (2, len(w3) - 1). Ending adds `prize` to the reward.
+    Any memory in the state is left unset.
     """
     (batch, n), observed = states.shape, len(w3) - 2
     phi = features(states, actions, norm, forms, w1, w2)
@@ -163,4 +165,5 @@ def outcomes(
         out[i, n] = min(max(raw[observed, i], bounds[0, observed]), bounds[1, observed])
         logit = raw[observed + 1, i]
         out[i, n + 1] = 1 / (1 + np.exp(-logit)) if logit > -12 else 0
+        out[i, n] += prize * out[i, n + 1]
     return out

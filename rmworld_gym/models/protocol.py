@@ -13,6 +13,15 @@ from rmworld_gym.models.head import BayesianHead
 REWARD, END = -2, -1  # columns of an outcome, after the next state
 
 
+class Ending(NamedTuple):
+    """What a model may say of the end of an episode, as its attribute `ending`."""
+
+    prize: float = 0.0
+    """The part of the reward that comes from ending."""
+    haven: np.ndarray | None = None
+    """A safe observation to keep near, if ending is a loss."""
+
+
 @runtime_checkable
 class Dynamics(Protocol):
     """A model to plan with. Its state is the observation, followed by any memory of its own."""

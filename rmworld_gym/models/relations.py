@@ -47,7 +47,7 @@ def _extended(points: np.ndarray) -> np.ndarray:
 
 
 def _quadrics(z: np.ndarray) -> np.ndarray:
-    """Triangular forms that vanish on the rows of `z`, which end in a 1, with gradients of unit mean square."""
+    """Triangular forms that vanish on the rows of `z`, which end in 1, with a mean squared gradient of 1."""
     size = z.shape[1]
     i, j = (side[:-1] for side in np.triu_indices(size))
     monomials, moments = z[:, i] * z[:, j], z.T @ z / len(z)

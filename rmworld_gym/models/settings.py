@@ -7,10 +7,10 @@ from rmworld_gym.settings import check_settings, within
 
 @dataclass(frozen=True)
 class NetworkSettings:
-    width: int = within(64, 4, 1024)
-    """Units in each of the network's two hidden layers."""
+    width: int | None = within(None, 4, 1024)
+    """Units in each of the network's two hidden layers; by default 64, or more for over 15 inputs."""
     updates: int = within(120, 1, 10_000)
-    """Gradient steps each time the network is retrained; more as the buffer grows."""
+    """Gradient steps each time the network is retrained; more for many inputs or labels."""
     learning_rate: float = within(0.01, 0, 1, open_low=True)
     """Peak learning rate of those steps."""
 

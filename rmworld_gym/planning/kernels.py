@@ -19,6 +19,7 @@ def advance(
     gains: Array,
     steered: int,
     bounds: Array,
+    edges: Array,
 ) -> None:
     """Record step t - 1, then steer the first `steered` candidates' actions at t toward `reference`."""
     (candidates, n), planned = states.shape[1:], gains.shape[2]
@@ -32,9 +33,14 @@ def advance(
             action = actions[t, c, i]
             for j in range(planned if c < steered else 0):
                 action += gains[t, i, j] * (states[t, c, j] - reference[t, j])
-            if not action >= bounds[0, i]:  # NaN included
-                action = bounds[0, i]
-            actions[t, c, i] = min(action, bounds[1, i])
+            actions[t, c, i] = action
+        for k in range(len(edges) - 1):
+            pick = edges[k] + np.argmax(actions[t, c, edges[k] : edges[k + 1]])
+            for i in range(edges[k], edges[k + 1]):
+                actions[t, c, i] = i == pick
+        for i in range(actions.shape[2]):
+            action = actions[t, c, i]
+            actions[t, c, i] = min(action, bounds[1, i]) if action >= bounds[0, i] else bounds[0, i]  # or NaN
 
 
 @kernel

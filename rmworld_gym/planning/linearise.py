@@ -76,6 +76,7 @@ def _expand(objective: Objective, path: Trajectory) -> tuple[np.ndarray, np.ndar
     damping[:n] *= STATE_DAMPING
     damping[n:] *= ACTION_DAMPING
     unrest = objective.unrest(states[-1], values[-1])
+    objective.look_beyond(values[-1])
     return kernels.expand(values, unrest, spacing, objective.weights, path.gains, damping)
 
 

@@ -7,15 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rmworld_gym.models.protocol import END
+from rmworld_gym.models.protocol import END, REWARD
 from rmworld_gym.planning import kernels
 from rmworld_gym.planning.task import Task
+from rmworld_gym.planning.value import DISCOUNT
 
 TAIL = 5.0  # the last reward counts for this many steps, in place of what lies past the horizon
 PRICE = 300.0  # of a unit of room at a limit, past which the limit counts as impossible to meet
 WISH_SHARE = 0.005  # of that price that a wish may run up; the rest is kept for disturbances
 PENALTY = 1000.0  # of the squared excess over a margin, for a step
 UNREST = 60.0  # of ending in motion, when the plan touches a limit
+HOMESICK = 10.0  # of ending a plan far from the haven, where an episode's end is a loss
+ROOM = 2.0  # squared distance past which that cost levels off
 SLOW = 0.04  # squared change a step, past which that cost levels off
 NEAR = 0.25  # distance from the limits at which it has fallen to 1 / e
 
@@ -36,8 +39,8 @@ class Objective:
     def __init__(self, task: Task, horizon: int, clearance: float, wish: Wish | None):
         self.task, self.wanted = task, None if wish is None else wish.action
         scale, (low, high) = task.model.reward_scale, task.action_bounds
-        self.weights = np.ones(horizon)
-        self.weights[-1] = TAIL
+        self.weights = (DISCOUNT if task.value else 1.0) ** np.arange(horizon)
+        self.weights[-1] *= TAIL
         self.price, self.penalty = PRICE * scale, PENALTY * scale
         self.max_price = max(1.01 * wish.own_price, WISH_SHARE * self.price) if wish else self.price
         self.insistence = (wish.insistence if wish else 0) * scale * (2 / (high - low)) ** 2
@@ -55,6 +58,18 @@ class Objective:
         motion = (outcomes[:, seen] - states[:, seen]) ** 2 @ self.task.model.state_scale[seen] ** -2.0
         return self._unrest * np.log1p(motion / SLOW)
 
+    def look_beyond(self, last: np.ndarray) -> None:
+        """Add to the reward of a plan's `last` outcomes (B, n + 2) what follows if the episode goes on."""
+        task = self.task
+        beyond = (TAIL - 1) * task.usual_reward(last)
+        if task.value:
+            beyond += DISCOUNT * task.value.at(last[:, :REWARD])
+        if task.ending.haven is not None:  # a fall can be sealed long before any plan shows it
+            seen = slice(task.obs_size)
+            distance = (last[:, seen] - task.ending.haven) ** 2 @ task.model.state_scale[seen] ** -2.0
+            beyond -= HOMESICK * task.model.reward_scale * ROOM * np.log1p(distance / ROOM)
+        last[:, REWARD] = (last[:, REWARD] + (1 - last[:, END]) * beyond) / TAIL
+
     def losses(
         self, states: np.ndarray, actions: np.ndarray, outcomes: np.ndarray, excess: np.ndarray
     ) -> np.ndarray:
@@ -64,5 +79,6 @@ class Objective:
         ended[-1] = True
         last = ended.argmax(axis=0), np.arange(ended.shape[1])
         unrest = self.unrest(states[last], outcomes[last])
+        self.look_beyond(outcomes[-1])
         losses = kernels.losses(outcomes, unrest, self.weights, excess, self.price, self.penalty)
         return losses if self.wanted is None else losses + (actions[0] - self.wanted) ** 2 @ self.insistence

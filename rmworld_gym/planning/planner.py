@@ -8,6 +8,7 @@ import numpy as np
 
 from rmworld_gym.control import Plan, solve
 from rmworld_gym.control.riccati import Feedback
+from rmworld_gym.models.protocol import END
 from rmworld_gym.planning.linearise import LinearLimits, linearise, linearise_limits
 from rmworld_gym.planning.objective import Objective, Wish
 from rmworld_gym.planning.settings import PolicySettings
@@ -41,6 +42,9 @@ class Course(NamedTuple):
     """The least room that the model's rollout of the path leaves to a margin, in `units`."""
     rest: int
     """Steps until shooting is due."""
+    loss: float = np.inf
+    ends: bool = False
+    """Whether the episode ends on the path."""
 
     @property
     def feasible(self) -> bool:
@@ -68,7 +72,7 @@ class Round:
         self, last: Course | None, elapsed: int, rng: np.random.Generator, wanted: np.ndarray | None
     ) -> Course:
         """Plan `elapsed` steps after `last`, with a first action as near to `wanted` as is safe."""
-        course = self._first_course() if last is None else _shifted(last, elapsed)
+        course = self._resting_at(self.state) if last is None else _shifted(last, elapsed)
         objective = Objective(self.task, self.settings.horizon, course.clearance, None)
         only_shooting = self.settings.controller == "shooting"
         rounds = FIRST_ROUNDS if last is None or only_shooting else 1
@@ -78,7 +82,17 @@ class Round:
             course = self._shoot(objective, course, rounds, rng)
         for _ in range(0 if only_shooting else rounds):
             course = self._refine(objective, course)
+        haven = self.task.ending.haven
+        if haven is not None and (course.ends or last is None) and not only_shooting:
+            course = min(course, self._retreat(objective, haven, rounds), key=lambda each: each.loss)
         return course if wanted is None else self._bend(course, wanted)
+
+    def _retreat(self, objective: Objective, haven: np.ndarray, rounds: int) -> Course:
+        """A course begun by the regulator of the haven. On an unstable plant every random plan falls."""
+        course = self._resting_at(np.concatenate([haven, self.state[len(haven) :]]))
+        for _ in range(1 + rounds):
+            course = self._refine(objective, course)
+        return course
 
     def _bend(self, course: Course, wanted: np.ndarray) -> Course:
         """Move the first action of our own plan toward `wanted`, as far as the limits allow."""
@@ -145,12 +159,13 @@ class Round:
         gains = course.path.gains if winner < steered else np.zeros_like(course.path.gains)
         clearance = -excess[:, winner].max(initial=-np.inf) if losses[winner] < np.inf else -np.inf
         path = Trajectory(states[:, winner].copy(), plans[:, winner].copy(), gains)
-        return course._replace(path=path, clearance=float(clearance)), losses
+        ends = bool(outcomes[:, winner, END].max() > 0.5)
+        return course._replace(path=path, clearance=float(clearance), loss=losses[winner], ends=ends), losses
 
-    def _first_course(self) -> Course:
+    def _resting_at(self, state: np.ndarray) -> Course:
         N, middle = self.settings.horizon, self.task.action_bounds.mean(axis=0)
         gains = np.zeros((N, len(middle), self.task.planned))
-        path = Trajectory(np.tile(self.state, (N + 1, 1)), np.tile(middle, (N, 1)), gains)
+        path = Trajectory(np.tile(state, (N + 1, 1)), np.tile(middle, (N, 1)), gains)
         limits = linearise_limits(self.task, path)
         clearance = np.min(-limits.values[0] / limits.units, initial=np.inf)
         return Course(path, np.where(limits.movable, 0, -np.inf), limits.units, None, float(clearance), 0)

@@ -1,13 +1,16 @@
 """What a planner is asked to do, and the rollouts that it judges by."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from rmworld_gym.models.protocol import END, REWARD, Dynamics, Structured
+from rmworld_gym.models.protocol import END, REWARD, Dynamics, Ending, Structured
 from rmworld_gym.planning import kernels
+
+if TYPE_CHECKING:
+    from rmworld_gym.planning.value import Value
 
 ArrayFunction = Callable[..., np.ndarray]
 
@@ -39,11 +42,23 @@ class Task:
     """(states, actions) -> (B,), added to the reward."""
     structure: Structured | None = None
     """The model again, if it is structured."""
+    value: "Value | None" = None
+    """The discounted reward to come after a plan's last state."""
+    edges: np.ndarray = field(default_factory=lambda: np.zeros(1, np.int64))
+    """The action's entries from edges[i] to edges[i + 1] are a one-hot choice."""
 
     @property
     def planned(self) -> int:
         """How many of the state's first entries the convex step plans."""
         return self.structure.planned if self.structure else len(self.model.state_scale)
+
+    @property
+    def ending(self) -> Ending:
+        return getattr(self.model, "ending", Ending())
+
+    def usual_reward(self, outcomes: np.ndarray) -> np.ndarray:
+        """The reward of `outcomes` (B, n + 2), without the prize for ending."""
+        return outcomes[:, REWARD] - self.ending.prize * outcomes[:, END]
 
     def outcomes(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
         outcomes = self.model.step(states, actions)
@@ -64,11 +79,21 @@ class Task:
         The first `steered` plans also follow the guide's feedback. `actions` becomes what was applied.
         """
         N, candidates, _ = actions.shape
-        states = np.empty((N + 1, candidates, len(start)), np.float32)
-        outcomes = np.empty((N, candidates, len(start) + 2), np.float32)
+        states = np.empty((N + 1, candidates, start.shape[-1]), np.float32)
+        outcomes = np.empty((N, candidates, start.shape[-1] + 2), np.float32)
         states[0] = start
         outcome, step, advance = outcomes[0], self.model.step, kernels.advance
-        rest = (outcomes, states, actions, forecast, guide.states, guide.gains, steered, self.action_bounds)
+        rest = (
+            outcomes,
+            states,
+            actions,
+            forecast,
+            guide.states,
+            guide.gains,
+            steered,
+            self.action_bounds,
+            self.edges,
+        )
         for t in range(N):
             advance(t, outcome, *rest)
             outcome = step(states[t], actions[t])

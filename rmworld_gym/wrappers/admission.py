@@ -13,7 +13,7 @@ from rmworld_gym.models.mlp import MlpModel
 from rmworld_gym.models.protocol import LinkModel, WorldModel
 from rmworld_gym.models.settings import NetworkSettings
 from rmworld_gym.threads import one_thread
-from rmworld_gym.wrappers.spaces import action_bounds, finite_vector, observation_size
+from rmworld_gym.wrappers.spaces import Actions, finite_vector, flat_observation, observation_size
 
 
 class DecisionWeightedAdmission(gym.Wrapper, gym.utils.RecordConstructorArgs):
@@ -37,12 +37,10 @@ class DecisionWeightedAdmission(gym.Wrapper, gym.utils.RecordConstructorArgs):
             self, _disable_deepcopy=True, model=model, seed=seed, calibrate=calibrate, **settings
         )
         super().__init__(env)
-        self._obs_size, self._bounds = (
-            observation_size(env.observation_space, isinstance(model, LinkModel)),
-            action_bounds(env.action_space),
-        )
-        self.model = model or MlpModel(self._obs_size, self._bounds, NetworkSettings(), seed)
-        self.buffer = Buffer(self._obs_size, self._bounds.shape[1])
+        size = observation_size(env.observation_space, isinstance(model, LinkModel))
+        self._actions = Actions(env.action_space)
+        self.model = model or MlpModel(size, self._actions.bounds, NetworkSettings(), seed)
+        self.buffer = Buffer(size, self._actions.bounds.shape[1])
         chosen = AdmissionSettings(**settings)
         self.core = (
             LinkAdmission(self.model, env.get_wrapper_attr("probe"), chosen, seed, calibrate)
@@ -50,41 +48,42 @@ class DecisionWeightedAdmission(gym.Wrapper, gym.utils.RecordConstructorArgs):
             else Admission(self.model, self.buffer, chosen, seed, calibrate)
         )
         self.clock = 0
-        self._obs: np.ndarray | None = None
+        self.obs: np.ndarray | None = None
+        """The last observation, flat."""
         self._leads_to: np.ndarray | None = None
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         obs, info = self.env.reset(seed=seed, options=options)
-        self._obs = finite_vector(
-            obs, self._obs_size, f"the observation of the reset after step {self.core.seen}"
-        )
+        self.obs = self.flat(obs, f"the observation of the reset after step {self.core.seen}")
         self._leads_to = None
         return obs, info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        if self._obs is None:
+        if self.obs is None:
             raise gym.error.ResetNeeded("call reset() before step()")
         taken = np.array(action)
         obs, reward, terminated, truncated, info = self.env.step(action)
-        transition = self.check(self._obs, taken, reward, obs, terminated)
-        self._obs = transition.next_obs
+        transition = self.check(self.obs, taken, reward, obs, terminated)
+        self.obs = transition.next_obs
         self.offer(transition, truncated, info)
         return obs, reward, terminated, truncated, info
 
+    def flat(self, observation: Any, name: str) -> np.ndarray:
+        return flat_observation(self.observation_space, observation, name)
+
     def check(
-        self, obs: Any, action: Any, reward: SupportsFloat, next_obs: Any, terminated: bool
+        self, obs: np.ndarray, action: Any, reward: SupportsFloat, next_obs: Any, terminated: bool
     ) -> Transition:
-        """Copy and number the next transition of the stream, or say which of its fields is wrong."""
+        """Copy and number the next transition, from a `flat` observation, or say what is wrong with it."""
         at = f" at step {self.core.seen + 1}"
-        obs = finite_vector(obs, self._obs_size, "the observation" + at)
         continues = self._leads_to is not None and bool((obs == self._leads_to).all())
         return Transition(
             obs,
-            finite_vector(action, self._bounds.shape[1], "the action" + at),
+            self._actions.flat(action, "the action" + at),
             float(finite_vector(reward, 1, "the reward" + at)[0]),
-            finite_vector(next_obs, self._obs_size, "the next observation" + at),
+            self.flat(next_obs, "the next observation" + at),
             bool(terminated),
             self.clock + (1 if continues else 2),
         )

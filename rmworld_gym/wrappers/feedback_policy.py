@@ -16,9 +16,10 @@ from rmworld_gym.models.torch_model import TorchDynamics, TorchFunction, on_arra
 from rmworld_gym.planning.planner import Course, Outlook, Round
 from rmworld_gym.planning.settings import PolicySettings
 from rmworld_gym.planning.task import ArrayFunction, Task
+from rmworld_gym.planning.value import Value
 from rmworld_gym.threads import one_thread
 from rmworld_gym.wrappers.limit_function import limit_function
-from rmworld_gym.wrappers.spaces import action_bounds, finite_vector, observation_size
+from rmworld_gym.wrappers.spaces import Actions, as_batch, finite_vector, flat_observation, observation_size
 
 LimitsLike = tuple[Any, Any] | TorchFunction | None
 COUNTED = ("plans", "infeasible", "early")
@@ -66,7 +67,8 @@ class DisturbanceFeedbackPolicy:
         self.settings = chosen = PolicySettings(**settings)
         self.observation_space, self.action_space, self._seed = observation_space, action_space, seed
         structure = model if isinstance(model, Structured) else None
-        size, bounds = observation_size(observation_space, bool(structure)), action_bounds(action_space)
+        self.actions = Actions(action_space)
+        size, bounds = observation_size(observation_space, bool(structure)), self.actions.bounds
         if not isinstance(model, Dynamics) or len(model.state_scale) < size:
             raise ValueError(
                 f"model must be a Dynamics over the {size} observed values, such as TorchDynamics"
@@ -86,6 +88,7 @@ class DisturbanceFeedbackPolicy:
             reward and on_arrays(reward, "reward", 1),
             terminated and on_arrays(terminated, "terminated", 1),
             structure=structure,
+            edges=self.actions.edges,
         )
         self.disturbed = min(size, self.task.planned)
         """How many of the observation's first entries have their residuals measured."""
@@ -129,20 +132,23 @@ class DisturbanceFeedbackPolicy:
         starts = np.broadcast_to(False if episode_start is None else episode_start, len(batch))
         with one_thread():
             memories = [
-                self.act(obs, None if start or state is None else state[index])
+                self.act(self.flat(obs), None if start or state is None else state[index])
                 for index, (obs, start) in enumerate(zip(batch, starts))
             ]
-        actions = np.array([self.in_space(memory.action) for memory in memories])
+        actions = np.array([self.actions.in_space(memory.action) for memory in memories])
         return actions if batched else actions[0], tuple(memories)
+
+    def flat(self, observation: Any, name: str = "the observation") -> np.ndarray:
+        return flat_observation(self.observation_space, observation, name)
 
     def act(
         self,
-        obs: Any,
+        obs: np.ndarray,
         memory: Memory | None,
         wanted: np.ndarray | None = None,
         bonus: ArrayFunction | None = None,
     ) -> Memory:
-        """One step of one episode; the action is `.action` of the result.
+        """One step of one episode, on `flat` vectors; the action is `.action` of the result.
 
         With `wanted` it is the safe action nearest to that. `bonus(states, actions)` adds to the reward.
         """
@@ -163,10 +169,9 @@ class DisturbanceFeedbackPolicy:
         self.counts.update(plans=1, infeasible=not course.feasible)
         return Memory(state, course.path.actions[0], history, course, 0, np.empty(0), steps)
 
-    def perceive(self, obs: Any, memory: Memory | None) -> tuple[np.ndarray, np.ndarray]:
+    def perceive(self, obs: np.ndarray, memory: Memory | None) -> tuple[np.ndarray, np.ndarray]:
         """The model's state at `obs`, and its last residuals, the newest being that of the step to `obs`."""
         size, k = self.task.obs_size, self.disturbed
-        obs = finite_vector(obs, size, "the observation")
         state = np.zeros(len(self.task.model.state_scale), np.float32)
         history = np.zeros(LAGS * k)
         if memory is not None:
@@ -182,13 +187,15 @@ class DisturbanceFeedbackPolicy:
         size, state = self.task.obs_size, np.zeros(len(self.task.model.state_scale), np.float32)
         if not len(obs) == len(actions) == len(next_obs):
             raise ValueError("obs, actions and next_obs must have one row for each step")
+        after = np.empty(0)
         for row in range(len(obs)):
-            follows = row > 0 and np.array_equal(obs[row], next_obs[row - 1])
+            now = self.flat(obs[row], f"obs[{row}]")
+            follows = np.array_equal(now, after)
             state *= follows
-            state[:size] = finite_vector(obs[row], size, f"obs[{row}]")
-            action = finite_vector(actions[row], self.task.action_bounds.shape[1], f"actions[{row}]")
+            state[:size], after = now, self.flat(next_obs[row], f"next_obs[{row}]")
+            action = self.actions.flat(actions[row], f"actions[{row}]")
             state = self.task.model.step(state[None], action[None])[0, :-2]
-            residual = finite_vector(next_obs[row] - state[:size], size, f"residual {row}")
+            residual = finite_vector(after - state[:size], size, f"residual {row}")
             self.residuals.add(residual[: self.disturbed], follows)
         self.refresh()
 
@@ -201,10 +208,14 @@ class DisturbanceFeedbackPolicy:
     def state_dict(self) -> dict[str, np.ndarray]:
         counts = [self.counts[name] for name in COUNTED]
         numbers = {"boost": np.array([self.calibration.boost]), "counts": np.array(counts)}
+        if self.task.value:
+            numbers |= {f"value.{name}": part for name, part in self.task.value._asdict().items()}
         return self.residuals.state_dict() | numbers | {f"law.{k}": v for k, v in self._basis.items()}
 
     def load_state_dict(self, arrays: dict[str, np.ndarray]) -> None:
         self.residuals.load_state_dict(arrays)
+        if "value.values" in arrays:
+            self.task = replace(self.task, value=Value._make(arrays[f"value.{k}"] for k in Value._fields))
         self.calibration.boost = float(arrays["boost"][0])
         self.counts = Counter(dict(zip(COUNTED, arrays["counts"].tolist())))
         self._estimate({name: arrays[f"law.{name}"] for name in self._basis})
@@ -216,10 +227,6 @@ class DisturbanceFeedbackPolicy:
         log.load_state_dict(basis)
         self.law = log.law(self.settings.horizon, basis["scale"], self.settings.anticipate)
         self.calibration.conformal = conformal_alpha(self.law.scores, self.settings.risk)
-
-    def in_space(self, action: np.ndarray) -> np.ndarray:
-        space: Any = self.action_space
-        return action.astype(space.dtype).reshape(space.shape).clip(space.low, space.high)
 
     def _outlook(self, history: np.ndarray) -> Outlook:
         needs_gains = self.radius > 0 or self.settings.replan_every > 1
@@ -242,21 +249,9 @@ class DisturbanceFeedbackPolicy:
             action = action + self._correction(plan.gains, t + 1, surprises)
         if not course.feasible:
             return None
-        action = action.clip(*self.task.action_bounds).astype(np.float32)
+        action = self.actions.flat(self.actions.in_space(action), "the action")
         return Memory(state, action, history, course, t + 1, surprises, memory.steps + 1)
 
     def _correction(self, gains: np.ndarray, t: int, surprises: np.ndarray) -> np.ndarray:
         m = self.task.action_bounds.shape[1]
         return gains[t * m : (t + 1) * m, : len(surprises)] @ surprises
-
-
-def as_batch(observation: Any, space: gym.Space) -> tuple[np.ndarray, bool]:
-    """The observations along a first axis, and whether they came that way."""
-    array = np.asarray(observation)
-    if array.shape == space.shape:
-        return array[None], False
-    if array.shape[1:] != space.shape:
-        raise ValueError(
-            f"the observation must have shape {space.shape}, or be a batch of them; got {array.shape}"
-        )
-    return array, True

@@ -1,5 +1,6 @@
 """A wrapper that keeps any policy within an env's limits."""
 
+from copy import deepcopy
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
@@ -7,7 +8,6 @@ import numpy as np
 
 from rmworld_gym.threads import one_thread
 from rmworld_gym.wrappers.feedback_policy import DisturbanceFeedbackPolicy, Memory
-from rmworld_gym.wrappers.spaces import finite_vector
 
 UNCHANGED = 0.005  # a smaller correction than this share of the half range is the solver's rounding
 
@@ -44,7 +44,7 @@ class SafetyFilter(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         obs, info = self.env.reset(seed=seed, options=options)
-        self._obs, self._memory = np.array(obs), None
+        self._obs, self._memory = deepcopy(obs), None
         return obs, info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
@@ -52,8 +52,8 @@ class SafetyFilter(gym.Wrapper, gym.utils.RecordConstructorArgs):
             raise gym.error.ResetNeeded("call reset() before step()")
         safe, self._memory = filter_action(self.guard, self._obs, action, self._memory)
         obs, reward, terminated, truncated, info = self.env.step(safe)
-        self._obs = np.array(obs)
-        intervened = not np.allclose(safe.ravel(), np.ravel(action), rtol=1e-6, atol=0)
+        self._obs = deepcopy(obs)
+        intervened = not np.allclose(np.ravel(safe), np.ravel(action), rtol=1e-6, atol=0)
         extra = {"filtered_action": safe, "intervened": intervened, "feasible": self._memory.course.feasible}
         return obs, reward, terminated, truncated, info | extra
 
@@ -63,9 +63,9 @@ def filter_action(
 ) -> tuple[np.ndarray, Memory]:
     """The safe action nearest to `action`, and the memory to pass at the episode's next step."""
     low, high = guard.task.action_bounds
-    wanted = finite_vector(action, len(low), "the action").clip(low, high)
+    wanted = guard.actions.flat(action, "the action").clip(low, high)
     with one_thread():
-        memory = guard.act(obs, memory, wanted)
+        memory = guard.act(guard.flat(obs), memory, wanted)
     if memory.course.feasible and (np.abs(memory.action - wanted) <= UNCHANGED * (high - low) / 2).all():
         memory = memory._replace(action=wanted)
-    return guard.in_space(memory.action), memory
+    return guard.actions.in_space(memory.action), memory

@@ -1,39 +1,116 @@
-"""The spaces that can be served, and checks on what an env returns."""
+"""The spaces that can be served, and how their members become the flat vectors that the model sees."""
 
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium import spaces
+from gymnasium.vector.utils import batch_space, iterate
 
 MAX_OBSERVATION, MAX_ACTION = 128, 32  # entries
+CHOICES = spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
 
 
 def observation_size(space: gym.Space, structured: bool = False) -> int:
     """Only a structured model plans over part of the observation, and so can take one of any size."""
-    if not isinstance(space, gym.spaces.Box):
-        raise ValueError(f"observations must be a Box; wrap {space} in gymnasium.wrappers.FlattenObservation")
-    size = int(np.prod(space.shape))
+    for leaf in _leaves(space):
+        if not isinstance(leaf, spaces.Box | CHOICES):
+            raise ValueError(
+                f"observations must be Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of "
+                f"them, so that they have a fixed size; got {leaf}"
+            )
+    size = spaces.flatdim(space)
     if size > MAX_OBSERVATION and not structured:
         raise ValueError(
-            f"observations of shape {space.shape} are over the limit of {MAX_OBSERVATION} values: "
+            f"observations of {size:,} values are over the limit of {MAX_OBSERVATION}: "
             "the world model learns from state vectors, not images"
         )
     return size
 
 
-def action_bounds(space: gym.Space) -> np.ndarray:
-    """The flat bounds (2, m), in float32."""
-    if not isinstance(space, gym.spaces.Box) or not np.issubdtype(space.dtype, np.floating):
-        raise ValueError(f"actions must be a Box of floats; got {space}")
-    bounds = np.array([space.low.ravel(), space.high.ravel()], np.float32)
-    if not np.isfinite(bounds).all() or not (bounds[0] < bounds[1]).all():
+def flat_observation(space: gym.Space, value: Any, name: str) -> np.ndarray:
+    """A float32 vector in the order of `gymnasium.spaces.flatten`, with discrete parts one-hot."""
+    if not isinstance(space, spaces.Box):
+        try:
+            value = spaces.flatten(space, value)
+        except (KeyError, IndexError, TypeError, ValueError) as error:
+            raise ValueError(f"{name} does not fit {space}: {error!r}") from error
+    return finite_vector(value, spaces.flatdim(space), name)
+
+
+def as_batch(observation: Any, space: gym.Space) -> tuple[list[Any], bool]:
+    """The observations one by one, and whether they came as a batch."""
+    leaf, part = space, observation
+    try:
+        while isinstance(leaf, spaces.Dict | spaces.Tuple):
+            key: Any = next(iter(leaf)) if isinstance(leaf, spaces.Dict) else 0
+            leaf, part = leaf[key], part[key]
+    except (KeyError, IndexError, TypeError) as error:
+        raise ValueError(f"the observation does not fit {space}: {error!r}") from error
+    if np.shape(part) == leaf.shape:
+        return [observation], False
+    if np.shape(part)[1:] != leaf.shape:
         raise ValueError(
-            f"the planner samples between the action bounds, so each needs a finite low < high; got {space}. "
-            "Give the env finite bounds; RescaleAction can then map them to any range"
+            f"the observation must have shape {leaf.shape}, or be a batch of them; got {np.shape(part)}"
         )
-    if bounds.shape[1] > MAX_ACTION:
-        raise ValueError(f"actions of shape {space.shape} are over the limit of {MAX_ACTION} values")
-    return bounds
+    return list(observation if leaf is space else iterate(batch_space(space, len(part)), observation)), True
+
+
+class Actions:
+    """An action space as a box of float32 vectors. Each discrete choice is a one-hot stretch of them."""
+
+    def __init__(self, space: Any):
+        self.space: Any = space
+        if issubclass(type(space), CHOICES):
+            each = 2 if isinstance(space, spaces.MultiBinary) else getattr(space, "nvec", None)
+            counts = np.ravel(np.full(space.shape, space.n if each is None else each))
+            self._first = np.ravel(getattr(space, "start", 0))
+        elif isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating):
+            counts = np.empty(0, np.int64)
+        else:
+            raise ValueError(
+                f"actions must be a Box of floats, Discrete, MultiDiscrete or MultiBinary; got {space}"
+            )
+        self.edges = np.append(0, counts.cumsum()).astype(np.int64)
+        """Choice i takes the entries from edges[i] to edges[i + 1]."""
+        self.discrete = len(counts) > 0
+        if (size := self.edges[-1] or spaces.flatdim(space)) > MAX_ACTION:
+            raise ValueError(f"actions of {size:,} values or choices are over the limit of {MAX_ACTION}")
+        sides = ([0] * size, [1] * size) if self.discrete else (self.space.low, self.space.high)
+        self.bounds = np.array(sides, np.float32).reshape(2, size)
+        if not np.isfinite(self.bounds).all() or not (self.bounds[0] < self.bounds[1]).all():
+            raise ValueError(
+                f"the planner samples between the action bounds, so each needs a finite low < high; got "
+                f"{space}. Give the env finite bounds; RescaleAction can then map them to any range"
+            )
+
+    def flat(self, action: Any, name: str) -> np.ndarray:
+        if not self.discrete:
+            return finite_vector(action, self.bounds.shape[1], name)
+        picks = finite_vector(action, len(self.edges) - 1, name) - self._first
+        if ((picks % 1 != 0) | (picks < 0) | (picks >= np.diff(self.edges))).any():
+            raise ValueError(f"{name} is not in {self.space}: {action}")
+        vector = np.zeros(self.edges[-1], np.float32)
+        vector[self.edges[:-1] + picks.astype(int)] = 1
+        return vector
+
+    def in_space(self, vector: np.ndarray) -> np.ndarray:
+        space = self.space
+        if not self.discrete:
+            return vector.astype(space.dtype).reshape(space.shape).clip(space.low, space.high)
+        picks = [part.argmax() for part in np.split(vector, self.edges[1:-1])]
+        return (picks + self._first).astype(space.dtype).reshape(space.shape)[()]
+
+    def jolted(self, vector: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
+        """With noise of `share` of the half range; or, if discrete, replaced with the chance `share`."""
+        low, high = self.bounds
+        if self.discrete:
+            return self.drawn(rng) if rng.random() < share else vector
+        return rng.normal(vector, share * (high - low) / 2).clip(low, high).astype(np.float32)
+
+    def drawn(self, rng: np.random.Generator) -> np.ndarray:
+        """A uniformly random action."""
+        return self.flat(self.in_space(rng.uniform(self.bounds[0], self.bounds[1])), "the action")
 
 
 def finite_vector(value: Any, size: int, name: str) -> np.ndarray:
@@ -44,3 +121,10 @@ def finite_vector(value: Any, size: int, name: str) -> np.ndarray:
     if not np.isfinite(vector).all():
         raise ValueError(f"{name} is not finite: {value}")
     return vector
+
+
+def _leaves(space: gym.Space) -> list[gym.Space]:
+    if not isinstance(space, spaces.Dict | spaces.Tuple):
+        return [space]
+    parts = space.values() if isinstance(space, spaces.Dict) else space
+    return [leaf for part in parts for leaf in _leaves(part)]

@@ -1,0 +1,63 @@
+"""How the agent finds rewards: curiosity at first, a search and a value where they are sparse, and dither."""
+
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+
+from rmworld_gym.acquisition.curiosity import NOVEL, Bonus, curiosity
+from rmworld_gym.models.buffer import Buffer
+from rmworld_gym.models.protocol import LinkModel, WorldModel
+from rmworld_gym.planning.value import flatness, imagine
+from rmworld_gym.wrappers.feedback_policy import DisturbanceFeedbackPolicy, Memory
+
+DITHER = 0.2  # noise on the first actions of training, in half action ranges
+FADING = 200  # steps after which it has fallen to 1 / sqrt(2) of that
+CURIOUS = 250  # steps over which the bonus for the unknown falls to zero
+BONUS = 10.0  # for a wholly unknown step, in spreads of the reward
+
+
+class Explorer:
+    def __init__(
+        self, policy: DisturbanceFeedbackPolicy, model: WorldModel | LinkModel, strength: float, seed: int
+    ):
+        self._policy, self._model, self._seed = policy, cast(WorldModel, model), seed
+        # A model of links knows how the env moves, so it has no use for curious or dithered actions.
+        self._strength = 0.0 if isinstance(model, LinkModel) else strength
+        self._searching, self._valued_fits = False, 0
+
+    def bonus(self, steps: int) -> Bonus | None:
+        """What training adds to the reward, after so many steps."""
+        if steps < CURIOUS:
+            return curiosity(self._model, self._strength * BONUS * (1 - steps / CURIOUS))
+        return curiosity(self._model, self._strength * BONUS * self._searching, NOVEL)
+
+    def look_ahead(self, buffer: Buffer, steps: int) -> None:
+        """After each refit, value what lies past the horizon, if the reward within it shows no way.
+
+        Where it does show one, or falls are the danger, so coarse a value misleads more than it helps.
+        """
+        if self._valued_fits == self._model.fits or steps < CURIOUS or not len(buffer):
+            return
+        self._valued_fits, task, value = self._model.fits, self._policy.task, None
+        states = np.pad(buffer["obs"], [(0, 0), (0, task.planned - task.obs_size)])
+        mostly, wholly = flatness(task, states)
+        self._searching = mostly and wholly and not buffer["terminated"].any()
+        if mostly and task.ending.haven is None:
+            rng = np.random.default_rng([self._seed, self._model.fits, 2])
+            value = imagine(replace(task, bonus=self.bonus(steps)), states, rng)
+        self._policy.task = replace(task, value=value)
+
+    def dithered(self, memory: Memory, steps: int, salt: int = 0) -> Memory:
+        """Noise on the action keeps its effect apart from that of the state on which it depends."""
+        rng, actions = np.random.default_rng([self._seed, steps, memory.steps, salt]), self._policy.actions
+        share = DITHER * self._strength / np.sqrt(1 + steps / FADING)
+        action = actions.jolted(memory.action, share, rng) if self._model.fits else actions.drawn(rng)
+        return memory._replace(action=action)
+
+    def state_dict(self) -> dict[str, np.ndarray]:
+        return {"counts": np.array([self._searching, self._valued_fits], np.int64)}
+
+    def load_state_dict(self, arrays: dict[str, np.ndarray]) -> None:
+        searching, self._valued_fits = arrays.get("counts", np.zeros(2, np.int64)).tolist()
+        self._searching = bool(searching)
