@@ -1,45 +1,52 @@
-"""Which transitions of a live stream become labels."""
+"""When transitions become labels: as a live stream passes, and as a budget is spent on queries."""
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from rmworld_gym.acquisition.scores import choose, prediction_relevance
+from rmworld_gym.acquisition.focus import Focus, Importance
+from rmworld_gym.acquisition.rollouts import followed, imagined_episode, return_slopes
+from rmworld_gym.acquisition.selection import Batch, Offer, Source, acquire
+from rmworld_gym.acquisition.settings import AdmissionSettings
+from rmworld_gym.acquisition.transitions import TransitionLearner
 from rmworld_gym.models.buffer import Buffer, Transition
-from rmworld_gym.models.protocol import WorldModel
+from rmworld_gym.models.protocol import Bootstrap, Sampling, WorldModel
+from rmworld_gym.planning.settings import PolicySettings
 from rmworld_gym.planning.task import Task, Trajectory
-from rmworld_gym.settings import check_settings, within
 
 WINDOW = 16  # steps among which the best are chosen
 BLOCK = 8  # consecutive steps in a calibration block
 MEMORY_BLOCK = 32  # likewise for a model with memory, which learns from such blocks alone
-FOCUS = 1024  # states and actions from recent rollouts, at which predictions matter
-FOCUS_STRIDE = 6  # every so many steps of each plan join them
-EVICTION_SAMPLE = 256  # stored labels among which the least valuable are sought
-
-
-@dataclass(frozen=True)
-class AdmissionSettings:
-    acquisition: Literal["decision", "entropy", "random"] = "decision"
-    """The score that decides which transitions are kept."""
-    admit_fraction: float = within(1.0, 0, 1, open_low=True)
-    """Share of the stream to keep, calibration steps included."""
-    buffer_size: int = within(100_000, 32, 10_000_000)
-    """Most transitions stored; past it the least valuable leave."""
-    query_budget: float | None = within(None, 0, 1_000_000)
-    """Cost to spend on probes, in an env that offers them; by default the env's own budget."""
-
-    def __post_init__(self) -> None:
-        check_settings(self)
+FOCUS_STRIDE = 6  # every so many steps of each plan join the focus
+LOGGED = 10_000  # most recent batches
+SMALLEST_BATCH, BATCH_GROWTH = 4, 0.25  # of queries between two fits: a number, and a share of the labels
+EPISODES = 6  # imagined before each batch of queries
 
 
 def in_block(seen: int, share: float, block: int = BLOCK) -> bool:
     """Whether a step is in one of the blocks of consecutive steps that make up `share` of the stream."""
     # Blocks close their period, so the labels never run ahead of the share.
     return bool(share) and -seen % math.ceil(block / share) < block
+
+
+class Window:
+    """Some of the transitions that have just passed."""
+
+    name = "stream"
+
+    def __init__(self, pending: Buffer, rows: np.ndarray):
+        self._transitions = {int(pending["step"][row]): pending.row(row) for row in rows}
+        self._offer = Offer.of(pending["obs"][rows], pending["action"][rows], ids=pending["step"][rows])
+
+    def offer(self, rng: np.random.Generator | None = None) -> Offer:
+        return self._offer
+
+    def label(self, chosen: Offer) -> Iterator[Transition]:
+        return (self._transitions[step] for step in sorted(chosen.ids.tolist()))
 
 
 class Admission:
@@ -50,109 +57,142 @@ class Admission:
     them before the model does.
     """
 
-    query_cost = 0.0
-
     def __init__(
         self,
         model: WorldModel,
         buffer: Buffer,
         settings: AdmissionSettings,
         seed: int,
+        ensemble: Bootstrap,
         calibrate: Callable[[Transition], None] | None = None,
+        importance: Importance | None = None,
     ):
-        self.model, self.buffer, self.settings, self._seed, self._calibrate = (
-            model,
-            buffer,
-            settings,
-            seed,
-            calibrate,
-        )
-        if settings.query_budget:
-            raise ValueError("query_budget needs an env that offers probes, and the radio model")
-        self.seen = self.labels = self._selected = self._focused = 0
-        obs_size, action_size = buffer["obs"].shape[1], buffer["action"].shape[1]
-        self._pending = Buffer(obs_size, action_size)
-        self._state_size = len(model.state_scale)
-        self._focus = np.zeros((FOCUS, self._state_size + action_size), np.float32)
-        self._has_memory = self._state_size > obs_size
-        self._block = MEMORY_BLOCK if self._has_memory else BLOCK
-        fraction = settings.admit_fraction
-        self._block_share = (
-            fraction if fraction == 1 or self._has_memory else fraction / 2 if calibrate else 0
-        )
+        self.model, self.settings, self._seed, self._calibrate = model, settings, seed, calibrate
+        self.seen = self._selected = self._last_selected = 0
+        self.query_cost = 0.0
+        self.log: deque[Batch] = deque(maxlen=LOGGED)
+        self._pending = buffer.emptied()
+        self._focus = Focus(len(model.state_scale), buffer["action"].shape[1], importance)
+        self._learner = TransitionLearner(model, buffer, self._focus, settings, seed, ensemble)
+        self._sampling = model if isinstance(model, Sampling) and not self._learner.has_memory else None
+        if settings.sensitivity == "return" and not self._sampling:
+            raise ValueError(
+                "sensitivity 'return' needs a model without memory that can be sampled, such as mlp"
+            )
+        fraction, unselected = settings.admit_fraction, self._learner.has_memory
+        self._block = MEMORY_BLOCK if unselected else BLOCK
+        self._block_share = fraction if fraction == 1 or unselected else fraction / 2 if calibrate else 0
 
-    def focus_on(self, states: np.ndarray, actions: np.ndarray) -> None:
-        """Note part of a rollout of the current policy: predictions there are what labels should sharpen."""
-        self._focus[(self._focused + np.arange(len(actions))) % FOCUS] = np.hstack([states, actions])
-        self._focused += len(actions)
+    @property
+    def labels(self) -> int:
+        return self._learner.labels
 
     def note_plan(self, task: Task, path: Trajectory) -> None:
-        steps = slice(self.seen % FOCUS_STRIDE, len(path.actions), FOCUS_STRIDE)
-        self.focus_on(path.states[steps], path.actions[steps])
+        """Show a plan of the current policy: what it predicts is what labels should sharpen."""
+        if self.settings.sensitivity == "prediction":
+            steps = slice(self.seen % FOCUS_STRIDE, len(path.actions), FOCUS_STRIDE)
+            self._focus.add(path.states[steps], path.actions[steps])
+        elif self.seen % FOCUS_STRIDE == 0:
+            task = self._drawn(task, self._rng(1))
+            self._note_rollout(task, followed(task, path))
 
     def offer(self, transition: Transition, info: Mapping[str, Any]) -> None:
-        if not self._has_memory:
-            self.focus_on(transition.obs[None], transition.action[None])
+        if not self._learner.has_memory:
+            self._focus.add(transition.obs[None], transition.action[None])
         self.seen += 1
         if in_block(self.seen, self._block_share, self._block):
             if self._calibrate:
                 self._calibrate(transition)
-            self._admit([transition])
-        elif not self._has_memory:
+            self._learner.learn([transition])
+            if self._block_share < 1:
+                alone = Offer.of(transition.obs[None], transition.action[None], ids=transition.step)
+                self.log.append(Batch.unscored(self.seen, "block", alone, 1))
+        elif not self._learner.has_memory:
             self._pending.add(transition)
         if self.seen % WINDOW == 0 and len(self._pending):
             self._close_window()
 
-    def _close_window(self) -> None:
-        pending = self._pending
-        count = int((self.settings.admit_fraction - self._block_share) * self.seen) - self._selected
-        # The score knows nothing of endings, which are rare and are all that teaches termination.
-        ends = np.flatnonzero(pending["terminated"])[:count]
-        others = np.flatnonzero(~pending["terminated"])
-        picks = self._choose(pending, others, count - len(ends), stored=False)
-        self._pending = Buffer(pending["obs"].shape[1], pending["action"].shape[1])
-        rows = np.sort(np.concatenate([ends, picks]))
-        self._selected += len(rows)
-        self._admit([pending.row(row) for row in rows])
-
-    def _admit(self, transitions: list[Transition]) -> None:
-        if not transitions:
-            return
-        if (excess := len(self.buffer) + len(transitions) - self.settings.buffer_size) > 0:
-            self._evict(max(excess, min(WINDOW, self.settings.buffer_size // 32)))
-        self.labels += len(transitions)
-        self.model.learn(self.buffer, np.array([self.buffer.add(transition) for transition in transitions]))
-
-    def _evict(self, count: int) -> None:
-        if self._has_memory:  # a gap would cut the context of the steps after it, so the oldest leave
-            self.buffer.remove(np.argpartition(self.buffer["step"], count)[:count])
-            return
-        sample = self._rng().choice(len(self.buffer), min(EVICTION_SAMPLE, len(self.buffer)), replace=False)
-        going_on = sample[~self.buffer["terminated"][sample]]
-        rows = going_on if 2 * len(going_on) > len(sample) else sample
-        self.buffer.remove(self._choose(self.buffer, rows, count, stored=True))
-
-    def _choose(self, source: Buffer, rows: np.ndarray, count: int, stored: bool) -> np.ndarray:
-        if self.settings.acquisition == "random" or not self.model.fits or not len(rows):
-            return self._rng().permutation(rows)[:count]
-        features = self.model.features(source["obs"][rows], source["action"][rows]).astype(float)
-        M = None
-        if self.settings.acquisition == "decision":
-            states, actions = (
-                part.copy() for part in np.hsplit(self._focus[: self._focused], [self._state_size])
+    def query(
+        self, source: Source, budget: float, task: Task, planning: PolicySettings, starts: np.ndarray
+    ) -> None:
+        """Spend `budget` in growing batches, each chosen along episodes imagined from `starts`."""
+        if self._learner.has_memory:
+            raise ValueError(
+                "a model with memory learns from unbroken runs of steps, and so not from queries"
             )
-            M = prediction_relevance(self.model.features(states, actions) if self._focused else features)
-        return rows[choose(features, self.model.head.root, M, count, stored)]
+        end, unit = self.query_cost + budget, float(np.median(source.offer(self._rng(2)).costs.tolist() or 1))
+        while (left := end - self.query_cost) > 0:
+            rng = self._rng(3 + self.labels)
+            if self.model.fits and self.settings.acquisition in ("decision", "on-task"):
+                for start in rng.choice(starts, EPISODES, replace=len(starts) < EPISODES):
+                    drawn = self._drawn(task, rng)
+                    self._note_rollout(drawn, imagined_episode(drawn, planning, start, rng))
+            share = unit * max(SMALLEST_BATCH, round(BATCH_GROWTH * self.labels))
+            batch = acquire(
+                _Paid(source, self), self._learner, self.settings, min(share, left), rng, self.seen
+            )
+            if not len(batch.chosen.ids):
+                if share >= left:
+                    return
+                unit = 2 * unit or left  # what is still on offer costs more
+                continue
+            self.log.append(batch)
+            if self._sampling and self.model.fits:
+                self._sampling.fit(self._learner.buffer, scarce=True)
 
-    def _rng(self) -> np.random.Generator:
-        return np.random.default_rng([self._seed, self.seen])
+    def _drawn(self, task: Task, rng: np.random.Generator) -> Task:
+        sampled = self._sampling and self.settings.sampled_plans
+        return replace(task, model=self._sampling.sampled(rng)) if self._sampling and sampled else task
+
+    def _note_rollout(self, task: Task, path: Trajectory) -> None:
+        slopes = return_slopes(task, path) if self.settings.sensitivity == "return" else None
+        self._focus.add(path.states[:-1], path.actions, slopes)
+
+    def _close_window(self) -> None:
+        pending, self._pending, settings = self._pending, self._pending.emptied(), self.settings
+        count = int((settings.admit_fraction - self._block_share) * self.seen) - self._selected
+        # The score knows nothing of endings, which are rare and are all that teaches termination.
+        ends = Window(pending, np.flatnonzero(pending["terminated"])[:count])
+        if ended := len(ends.offer().ids):
+            self._learner.learn(ends.label(ends.offer()))
+            self.log.append(Batch.unscored(self.seen, "ending", ends.offer(), len(pending)))
+        self._selected += ended
+        apart = pending["step"] >= self._last_selected + settings.spacing_steps * (self._last_selected > 0)
+        if count > ended and len(rows := np.flatnonzero(~pending["terminated"] & apart)):
+            batch = acquire(
+                Window(pending, rows), self._learner, settings, count - ended, self._rng(0), self.seen
+            )
+            self._selected, self._last_selected = (
+                self._selected + len(batch.scores),
+                int(batch.chosen.ids.max()),
+            )
+            self.log.append(batch)
+
+    def _rng(self, purpose: int) -> np.random.Generator:
+        return np.random.default_rng([self._seed, self.seen, purpose])
 
     def state_dict(self) -> dict[str, np.ndarray]:
-        counts = np.array([self.seen, self.labels, self._selected, self._focused])
+        counts = np.array([self.seen, self.labels, self._selected, self._focus.count])
         pending = {f"pending.{name}": value for name, value in self._pending.state_dict().items()}
-        return pending | {"counts": counts, "focus": self._focus}
+        marks = np.array([self.query_cost, self._last_selected], float)
+        return pending | self._focus.state_dict() | {"counts": counts, "marks": marks}
 
     def load_state_dict(self, arrays: dict[str, np.ndarray]) -> None:
-        self.seen, self.labels, self._selected, self._focused = arrays["counts"].tolist()
-        self._focus[:] = arrays["focus"]
+        self.seen, self._learner.labels, self._selected, focused = arrays["counts"].tolist()
+        self.query_cost, last = arrays.get("marks", np.zeros(2)).tolist()
+        self._last_selected = int(last)
+        self._focus.load_state_dict(arrays, focused)
         self._pending.load_state_dict({name: arrays[f"pending.{name}"] for name in Transition._fields})
+
+
+class _Paid:
+    """Charges for each label as it comes, and gives it a step number that no stream has."""
+
+    def __init__(self, source: Source, admission: Admission):
+        self._source, self._admission, self.name, self.offer = source, admission, source.name, source.offer
+
+    def label(self, chosen: Offer) -> Iterator[Transition]:
+        first = self._admission.labels + 1
+        for number, (transition, cost) in enumerate(zip(self._source.label(chosen), chosen.costs), first):
+            self._admission.query_cost += float(cost)
+            yield transition._replace(step=-2 * number)

@@ -19,10 +19,10 @@ def curiosity(model: WorldModel, weight: float, half: float = UNKNOWN) -> Bonus 
     """
     if not weight or not model.fits:
         return None
-    root, most = model.head.root.T.astype(np.float32), weight * model.reward_scale
+    most = weight * model.reward_scale
 
     def bonus(states: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        whitened = root @ model.features(states, actions).T
+        whitened = model.head.whiten(model.features(states, actions)).T
         variance = np.einsum("fb,fb->b", whitened, whitened)
         return most * variance / (variance + half)
 

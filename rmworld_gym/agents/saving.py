@@ -12,6 +12,7 @@ from rmworld_gym.agents.checkpoint import read_checkpoint, write_checkpoint
 from rmworld_gym.envs.limits import Limits
 from rmworld_gym.envs.radio.scenario import Scenario
 from rmworld_gym.wrappers.declared import declared_limits
+from rmworld_gym.wrappers.spaces import Spaces
 
 if TYPE_CHECKING:
     from rmworld_gym.agents.world_model import WorldModelAgent
@@ -20,11 +21,11 @@ Agent = TypeVar("Agent", bound="WorldModelAgent")
 SPACES = ("observation_space", "action_space")
 
 
-class _NoEnv(gym.Env):
+class _NoEnv(Spaces):
     """Stands in for the env of an agent that was loaded without one."""
 
     def __init__(self, observation_space: gym.Space, action_space: gym.Space, scenario: Any):
-        self.observation_space, self.action_space = observation_space, action_space
+        super().__init__(observation_space, action_space)
         self.scenario, self.probe = scenario and Scenario(**scenario), None
 
     def reset(self, **_: Any) -> Any:
@@ -40,6 +41,7 @@ def _parts(agent: "WorldModelAgent") -> dict[str, Any]:
         "buffer": admission.buffer,
         "admission": admission.core,
         "policy": agent.policy,
+        "queries": agent.queries,
         "explorer": agent.explorer,
     }
 

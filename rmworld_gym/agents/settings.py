@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, fields
 from typing import Any, Literal
 
-from rmworld_gym.acquisition.admission import AdmissionSettings
+from rmworld_gym.acquisition.settings import AdmissionSettings
 from rmworld_gym.models.settings import NetworkSettings
 from rmworld_gym.planning.settings import PolicySettings
 from rmworld_gym.settings import within

@@ -10,18 +10,19 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
-from rmworld_gym.acquisition.admission import AdmissionSettings
+from rmworld_gym.acquisition.settings import AdmissionSettings
 from rmworld_gym.agents import saving
 from rmworld_gym.agents.exploration import Explorer
 from rmworld_gym.agents.model_choice import choose_model
 from rmworld_gym.agents.progress import Progress, as_callback
+from rmworld_gym.agents.queries import Queries
 from rmworld_gym.agents.settings import AgentSettings
 from rmworld_gym.models.buffer import Transition
 from rmworld_gym.models.protocol import WorldModel
 from rmworld_gym.models.torch_model import TorchFunction
 from rmworld_gym.planning.settings import PolicySettings
 from rmworld_gym.threads import one_thread
-from rmworld_gym.wrappers import DecisionWeightedAdmission, DisturbanceFeedbackPolicy
+from rmworld_gym.wrappers import DecisionWeightedAdmission, DisturbanceFeedbackPolicy, Pool, Simulator
 from rmworld_gym.wrappers.declared import declared_limits
 from rmworld_gym.wrappers.feedback_policy import COUNTED, LimitsLike, Memory
 
@@ -33,6 +34,8 @@ class WorldModelAgent:
 
     `limits` is (low, high) on the observation, or g(obs, action) <= 0 in torch; by default the env's own.
     `reward` and `terminated` are learned, unless given as f(obs, action, next_obs) on torch batches.
+    `importance(obs, action)` weights the steps of rollouts, for choosing labels. `source` offers labels
+    without steps in the env.
     `model` names a built-in model or is your own `WorldModel`. `settings` are those of `AgentSettings`.
     """
 
@@ -45,6 +48,8 @@ class WorldModelAgent:
         limits: LimitsLike = None,
         reward: TorchFunction | None = None,
         terminated: TorchFunction | None = None,
+        importance: TorchFunction | None = None,
+        source: Simulator | Pool | None = None,
         **settings: Any,
     ):
         if unknown := sorted(set(settings) - {spec.name for spec in fields(AgentSettings)}):
@@ -63,7 +68,13 @@ class WorldModelAgent:
         )
         settings["model"] = model if isinstance(model, str) else "auto"
         self.settings = AgentSettings(**settings)
-        given = {"reward": reward, "terminated": terminated, "limits": limits, "model": model}
+        given = {
+            "reward": reward,
+            "terminated": terminated,
+            "limits": limits,
+            "model": model,
+            "importance": importance,
+        }
         self.own_parts = [
             name for name, part in given.items() if callable(part) or isinstance(part, WorldModel)
         ]
@@ -80,8 +91,9 @@ class WorldModelAgent:
             **self.settings.part(PolicySettings),
         )
         self.admission = DecisionWeightedAdmission(
-            env, self.model, self.seed, self._calibrate, **self.settings.part(AdmissionSettings)
+            env, self.model, self.seed, self._calibrate, importance, **self.settings.part(AdmissionSettings)
         )
+        self.queries = Queries(source, self.settings.query_budget, self.admission, self.policy, self.seed)
         self.logger = Logger(None, [])
         self._progress = Progress()
         self.explorer = Explorer(self.policy, self.model, self.settings.exploration, self.seed)
@@ -100,7 +112,7 @@ class WorldModelAgent:
 
     @property
     def query_cost(self) -> float:
-        """The cost of the probes bought so far."""
+        """The cost of the probes and queries bought so far."""
         return self.admission.core.query_cost
 
     def learn(
@@ -113,10 +125,13 @@ class WorldModelAgent:
         """Take `total_timesteps` more steps in the env. A second call goes on from what the first learned.
 
         Each call resets the env, since it may have been used in between, as for an evaluation. If it has
-        not, `new_episode=False` goes on in mid-episode.
+        not, `new_episode=False` goes on in mid-episode. Any `query_budget` for a simulator or a pool is
+        spent first.
         """
         if not total_timesteps >= 0:
             raise ValueError(f"total_timesteps must be 0 or more; got {total_timesteps}")
+        if self.queries.due:
+            self.query(self.queries.due)
         if new_episode:
             self._obs = None
         listener = as_callback(self, callback, progress_bar)
@@ -142,6 +157,14 @@ class WorldModelAgent:
                     break
         finally:
             listener.on_training_end()
+        return self
+
+    def query(self, budget: float) -> Self:
+        """Spend `budget` on labels from the source, or else from the env's simulator. It takes no steps."""
+        self._obs = None
+        self.queries.spend(budget)
+        with one_thread():
+            self.explorer.look_ahead(self.admission.buffer, max(self.num_timesteps, self.num_labels))
         return self
 
     def predict(

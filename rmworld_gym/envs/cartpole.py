@@ -12,6 +12,7 @@ from rmworld_gym.envs.noise import NoiseKind
 from rmworld_gym.envs.plant import NoisyPlant
 
 SUBSTEPS, MAX_FORCE, TRACK, END_STOP, FALLEN = 4, 10.0, 1.5, 2.0, 0.8
+FASTEST = (4.0, 12.0)  # m/s and rad/s at which the simulator may be asked
 # The goal, the mean starting position and the mean starting angle of each task.
 TASKS = {"balance": (1.45, 0.5, 0.0), "swingup": (0.0, 0.0, np.pi)}
 
@@ -68,6 +69,15 @@ class NoisyCartPole(NoisyPlant):
         mujoco.mj_resetData(self.model, self.data)
         self.data.qpos[:] = self.np_random.uniform(-0.1, 0.1, 2) + self._home
         self.data.qvel[:] = self.np_random.uniform(-0.1, 0.1, 2)
+
+    def _place(self, observation: np.ndarray) -> None:
+        self.data.qpos[:] = observation[0], np.arctan2(observation[2], observation[1])
+        self.data.qvel[:] = observation[3:]
+
+    def _draw_observations(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        reach = np.array([TRACK, FALLEN if self.task == "balance" else np.pi, *FASTEST])
+        position, angle, *speeds = reach[:, None] * rng.uniform(-1, 1, (4, count))
+        return np.column_stack([position, np.cos(angle), np.sin(angle), *speeds])
 
     def _advance(self, command: float, disturbance: float) -> tuple[float, bool]:
         self.data.ctrl[0] = MAX_FORCE * float(command) + disturbance

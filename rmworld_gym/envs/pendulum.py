@@ -58,6 +58,13 @@ class NoisyPendulum(NoisyPlant):
     def _start(self) -> None:
         self.state = self.np_random.uniform([-np.pi, -1.0], [np.pi, 1.0])
 
+    def _place(self, observation: np.ndarray) -> None:
+        self.state = np.array([np.arctan2(observation[1], observation[0]), observation[2]])
+
+    def _draw_observations(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        angle, speed = np.array([[np.pi], [MAX_SPEED]]) * rng.uniform(-1, 1, (2, count))
+        return np.column_stack([np.cos(angle), np.sin(angle), speed])
+
     def _advance(self, command: float, disturbance: float) -> tuple[float, bool]:
         angle, speed = self.state
         self.state = np.array(swing(angle, speed, command + disturbance))

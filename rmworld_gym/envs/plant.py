@@ -1,5 +1,6 @@
 """What the pendulum and the cart-pole share: a disturbed input, a noisy sensor and a limit."""
 
+import copy
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -9,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from rmworld_gym.envs.limits import Limits
 from rmworld_gym.envs.noise import Noise, NoiseKind
+from rmworld_gym.envs.simulator import Simulator
 
 
 class NoisyPlant(gym.Env[np.ndarray, np.ndarray], ABC):
@@ -55,6 +57,26 @@ class NoisyPlant(gym.Env[np.ndarray, np.ndarray], ABC):
         reward, terminated = self._advance(command, float(self._disturbance.sample()))
         observation, info = self._sense()
         return observation, float(reward), terminated, False, info
+
+    def simulator(self, seed: int) -> Simulator:
+        """A copy of this env, noise included, that takes one step from any state."""
+        twin = copy.deepcopy(self)
+        twin.reset(seed=seed)
+
+        def step(obs: np.ndarray, action: np.ndarray) -> tuple[np.ndarray, float, bool]:
+            twin.reset()
+            twin._place(obs.astype(float))
+            return twin.step(action)[:3]
+
+        return Simulator(step, self._draw_observations)
+
+    @abstractmethod
+    def _place(self, observation: np.ndarray) -> None:
+        """Move to the state behind an observation."""
+
+    @abstractmethod
+    def _draw_observations(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Of states drawn uniformly from all that the plant can plausibly reach."""
 
     def _sense(self) -> tuple[np.ndarray, dict[str, Any]]:
         truth = self._true_observation()

@@ -109,6 +109,7 @@ def _plan(study: Study, contestant: Contestant, rate: float | None, seeds: range
                 violation_penalty=float(contestant.violation_penalty),
                 save_policy=contestant.save_policy and seed < FIRST_SWEEP_SEED,
                 evaluation_seed=study.evaluation_seed,
+                query_costs=tuple(map(float, contestant.query_costs)) or None,
             )
             for seed in seeds
         ]

@@ -49,7 +49,7 @@ class MeteredEnv(gym.Wrapper):
 
     def __init__(self, env: gym.Env, meter: Meter, penalty: float) -> None:
         super().__init__(env)
-        self._meter, self._penalty = meter, penalty
+        self._meter, self._penalty, self.keeps_steps = meter, penalty, not penalty
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         self._meter.before_step()

@@ -65,9 +65,10 @@ class Results:
 
     @cached_property
     def curves(self) -> pd.DataFrame:
-        """A row for each evaluation of each run."""
+        """A row for each evaluation of each run, with any diagnostics of its own."""
         rows = [(*which, *asdict(point).values()) for which, run in self.runs.items() for point in run.curve]
-        return pd.DataFrame(rows, columns=[*RUN, *(each.name for each in fields(Point))])
+        frame = pd.DataFrame(rows, columns=[*RUN, *(each.name for each in fields(Point))])
+        return frame.join(pd.DataFrame(frame.pop("diagnostics").tolist()), rsuffix="_own")
 
     @cached_property
     def episodes(self) -> pd.DataFrame:

@@ -40,6 +40,7 @@ class Job:
     violation_penalty: float
     save_policy: bool
     evaluation_seed: int | None = None
+    query_costs: tuple[float, ...] | None = None
 
     def key(self, spec: gym.envs.registration.EnvSpec) -> str:
         """The name of the result. Saving the policy does not change it."""
@@ -59,6 +60,7 @@ class Point:
     labels: int
     train_violations: int
     mean_return: float
+    diagnostics: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -118,8 +120,10 @@ def _train(job: Job, policy: Any, meter: Meter) -> Run:
         spent = meter.cpu_seconds
         with meter.paused():
             last = evaluate(policy, partial(make_env, job.env, job.env_args), job.episodes, starts)
+            own = policy.diagnostics() if hasattr(policy, "diagnostics") else {}
+        found = {str(name): float(value) for name, value in own.items()}
         labels = int(getattr(policy, "num_labels", meter.steps))
-        curve.append(Point(meter.steps, spent, labels, meter.violations, last.mean_return))
+        curve.append(Point(meter.steps, spent, labels, meter.violations, last.mean_return, found))
 
     def before_step() -> None:
         if meter.steps >= job.steps:
@@ -130,14 +134,19 @@ def _train(job: Job, policy: Any, meter: Meter) -> Run:
             if job.stop_at is not None and curve[-1].mean_return >= job.stop_at:
                 raise StopTraining
 
-    if job.steps and hasattr(policy, "learn"):
+    reached = False
+    for total in job.query_costs or ():
+        policy.query(total - policy.query_cost)
+        score()
+        if reached := job.stop_at is not None and curve[-1].mean_return >= job.stop_at:
+            break
+    if job.steps and hasattr(policy, "learn") and not reached:
         meter.before_step = before_step
         with suppress(StopTraining):
             policy.learn(job.steps)
     if not curve or curve[-1].steps < meter.steps:
         score()
     median, p99 = 1000 * np.percentile(last.action_seconds, [50, 99])
-    diagnostics = policy.diagnostics() if hasattr(policy, "diagnostics") else {}
     return Run(
         curve,
         last.returns.tolist(),
@@ -146,7 +155,7 @@ def _train(job: Job, policy: Any, meter: Meter) -> Run:
         float(median),
         float(p99),
         last.capped,
-        {str(name): float(value) for name, value in diagnostics.items()},
+        curve[-1].diagnostics,
     )
 
 

@@ -32,6 +32,8 @@ class Contestant:
     """This times info["cost"] is taken off its reward, in training only."""
     save_policy: bool = False
     """Keep the trained policy of every seed."""
+    query_costs: Sequence[float] = ()
+    """Rising totals that it spends by `query`, before any step; it is evaluated at each."""
 
     def __post_init__(self) -> None:
         if not (isinstance(self.name, str) and self.name.strip() and min(self.name) >= " "):
@@ -44,6 +46,10 @@ class Contestant:
         _check_kind(f"{where} settings", self.settings, Mapping, "a table")
         _check_kind(f"{where} save_policy", self.save_policy, bool, "true or false")
         _check_kind(f"{where} learning_rates", self.learning_rates, list | tuple, "a list")
+        _check_kind(f"{where} query_costs", self.query_costs, list | tuple, "a list")
+        costs = [0, *self.query_costs]
+        if not all(map(_is_finite, costs)) or sorted(set(costs)) != costs:
+            raise ValueError(f"{where} query_costs must be positive and rising, not {self.query_costs}")
         if reserved := {"seed", "env"} & set(self.settings):
             raise ValueError(f"{where} {min(reserved)} is set by the study, not in settings")
         if self.steps is not None:

@@ -35,6 +35,10 @@ class Buffer:
     def __getitem__(self, name: str) -> np.ndarray:
         return self._columns[name][: len(self)]
 
+    def emptied(self) -> "Buffer":
+        """A new buffer for the same shapes."""
+        return Buffer(self["obs"].shape[1], self["action"].shape[1])
+
     def row(self, row: int) -> Transition:
         return Transition._make(self[name][row] for name in Transition._fields)
 

@@ -9,18 +9,20 @@ however the outputs are correlated. One label updates it exactly:
 P is kept as a square root, P = root root', which rounding cannot make indefinite.
 """
 
+from abc import ABC, abstractmethod
+
 import numpy as np
 from scipy import linalg
 
 OUTLIER = 6.0  # median errors, past which a robust fit counts a label as noisier than the rest
 
 
-class BayesianHead:
+class Head(ABC):
+    """The mean and the noise. A subclass keeps P in its own form."""
+
     def __init__(self, features: int, outputs: int, prior_precision: float):
         self.prior_precision = prior_precision
-        self.mean = np.zeros((features, outputs))
-        self.root = np.eye(features, order="F") / np.sqrt(prior_precision)
-        self.noise = np.eye(outputs)
+        self.mean, self.noise = np.zeros((features, outputs)), np.eye(outputs)
 
     def fit(self, features: np.ndarray, targets: np.ndarray, robust: bool = False) -> None:
         """Rebuild the posterior, and the noise's covariance, from all labels. `robust` is Huber's fit."""
@@ -31,13 +33,43 @@ class BayesianHead:
             trust = np.sqrt(far / np.maximum(misses, far))
             self._solve(trust * features, trust * targets)
 
+    @abstractmethod
+    def update(self, phi: np.ndarray, target: np.ndarray) -> None:
+        """Take in one label."""
+
+    @abstractmethod
+    def whiten(self, features: np.ndarray) -> np.ndarray:
+        """features @ root"""
+
+    @abstractmethod
+    def colour(self, draws: np.ndarray) -> np.ndarray:
+        """root @ draws"""
+
+    def state_dict(self) -> dict[str, np.ndarray]:
+        return {"mean": self.mean, "noise": self.noise}
+
+    def load_state_dict(self, arrays: dict[str, np.ndarray]) -> None:
+        for name, value in self.state_dict().items():
+            value[:] = arrays[name]
+
     def _solve(self, features: np.ndarray, targets: np.ndarray) -> None:
         identity = np.eye(features.shape[1])
         upper = linalg.cholesky(features.T @ features + self.prior_precision * identity)
-        self.root = linalg.solve_triangular(upper, identity)
-        self.mean = self.root @ (self.root.T @ (features.T @ targets))
+        root = linalg.solve_triangular(upper, identity)
+        self.mean = root @ (root.T @ (features.T @ targets))
         errors = targets - features @ self.mean
         self.noise = (errors.T @ errors + self.prior_precision * self.mean.T @ self.mean) / len(errors)
+        self._rebuild(root, features)
+
+    @abstractmethod
+    def _rebuild(self, root: np.ndarray, features: np.ndarray) -> None:
+        """Set P from all labels, whose exact root is given."""
+
+
+class BayesianHead(Head):
+    def __init__(self, features: int, outputs: int, prior_precision: float):
+        super().__init__(features, outputs, prior_precision)
+        self.root = np.eye(features, order="F") / np.sqrt(prior_precision)
 
     def update(self, phi: np.ndarray, target: np.ndarray) -> None:
         whitened = phi @ self.root
@@ -47,3 +79,15 @@ class BayesianHead:
         self.root = linalg.blas.dger(
             -1 / (total + np.sqrt(total)), gain, whitened, a=self.root, overwrite_a=True
         )
+
+    def whiten(self, features: np.ndarray) -> np.ndarray:
+        return (self.root.T.astype(features.dtype) @ features.T).T
+
+    def colour(self, draws: np.ndarray) -> np.ndarray:
+        return self.root @ draws
+
+    def state_dict(self) -> dict[str, np.ndarray]:
+        return super().state_dict() | {"root": self.root}
+
+    def _rebuild(self, root: np.ndarray, features: np.ndarray) -> None:
+        self.root = root

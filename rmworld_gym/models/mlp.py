@@ -5,7 +5,9 @@ would learn part of the gust as dynamics. Where the step before is stored, the f
 e[t] - rho e[t-1] (Prais-Winsten), with rho estimated from the residuals.
 """
 
+import copy
 from collections.abc import Callable
+from typing import Self
 
 import numpy as np
 import torch
@@ -13,15 +15,19 @@ from torch import nn
 
 from rmworld_gym.models import endings, network, relations
 from rmworld_gym.models.buffer import Buffer
-from rmworld_gym.models.head import BayesianHead
+from rmworld_gym.models.head import BayesianHead, Head
 from rmworld_gym.models.protocol import Ending
 from rmworld_gym.models.settings import NetworkSettings
+from rmworld_gym.models.sketched_head import SketchedHead
 
 FIRST_FIT = 8  # labels
 GROWTH = 0.2  # the backbone is retrained when the labels have grown by this share
 SHORTEST_WAIT, LONGEST_WAIT = 16, 2000  # labels between two such times
 BATCH = 128
 PRIOR_PRECISION = 0.3
+RANKS = {"low-rank": 24, "diagonal": 0}
+DOUBT = 0.1  # variance, over the labels, added to a noise that a network measures on its own few labels
+STRAIGHTNESS = 0.004  # the weight of a prior toward a linear model, in labels
 MOST_CORRELATION = 0.95
 REACH = 2  # predictions may pass the range of the data by this many times its width
 HOPE = 0.15  # and rewards may pass the best seen by this share of theirs
@@ -42,13 +48,14 @@ class MlpModel:
         width = settings.width or min(32 * round(max(bulk, 2)), 256)
         self._updates = settings.updates * min(bulk**1.5, 8)
         self.network = network.Network(n + len(low), width, obs_size + 2, np.random.default_rng(seed))
-        self.head = BayesianHead(width + n + len(low) + 1, obs_size + 1, PRIOR_PRECISION)
+        shape, rank = (width + n + len(low) + 1, obs_size + 1, PRIOR_PRECISION), RANKS.get(settings.posterior)
+        self.head: Head = BayesianHead(*shape) if rank is None else SketchedHead(*shape, rank)
         self._inputs = np.array([[0] * n + [*(low + high) / 2], [1] * n + [*(high - low) / 2]], np.float32)
         self._targets = np.array([[0], [1]], np.float32).repeat(obs_size + 1, axis=1)
         self._bounds = np.array([[-np.inf], [np.inf]], np.float32).repeat(obs_size + 1, axis=1)
         self._forms = np.zeros((0, obs_size + 1, obs_size + 1), np.float32)
         self.fits, self.correlation, self._waiting, self._can_end = 0, 0.0, 0, False
-        self.ending = Ending()
+        self.ending, self._doubt = Ending(), DOUBT
         self._freeze()
 
     def step(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
@@ -58,6 +65,24 @@ class MlpModel:
 
     def features(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
         return network.features(states, actions, *self._backbone).T
+
+    @property
+    def output_scale(self) -> np.ndarray:
+        return self._targets[1]
+
+    @property
+    def noise_root(self) -> np.ndarray:
+        return np.linalg.cholesky(self.head.noise + self._doubt * np.eye(self.obs_size + 1))
+
+    def sampled(self, rng: np.random.Generator) -> Self:
+        return self.shifted(self.head.colour(rng.standard_normal(self.head.mean.shape)) @ self.noise_root.T)
+
+    def shifted(self, change: np.ndarray) -> Self:
+        """A copy to plan with, with `change` added to the head's mean."""
+        twin = copy.copy(self)
+        twin._readout = self._readout.copy()
+        twin._readout[:-1] += (change * self.output_scale).T
+        return twin
 
     def learn(self, buffer: Buffer, rows: np.ndarray) -> None:
         """Update the head exactly with each new label, and retrain the backbone from time to time."""
@@ -74,12 +99,14 @@ class MlpModel:
                 self.head.update(phi, target)
             self._fold_head()
 
-    def fit(self, buffer: Buffer) -> None:
+    def fit(self, buffer: Buffer, scarce: bool = False) -> None:
         """Retrain the backbone, then rebuild the posterior from all labels, since the features changed."""
         self._rescale(buffer)
+        self._doubt = DOUBT / len(buffer)
         updates = round(self._updates * min(max(len(buffer) / BATCH, 1) ** 0.5, 8))
         rng = np.random.default_rng([self._seed, self.fits])
-        loss = self._loss(buffer, rng, updates)
+        misfit, prior = self._loss(buffer, rng, updates), STRAIGHTNESS / len(buffer)
+        loss = (lambda update: misfit(update) + prior * self.network.bend()) if scarce else misfit
         network.descend(list(self.network.parameters()), loss, updates, self.settings.learning_rate)
         self._freeze()
         rows = np.arange(len(buffer))
@@ -95,24 +122,23 @@ class MlpModel:
 
     def state_dict(self) -> dict[str, np.ndarray]:
         weights = {f"network.{name}": value.numpy() for name, value in self.network.state_dict().items()}
-        head = {f"head.{name}": getattr(self.head, name) for name in ("mean", "root", "noise")}
+        head = {f"head.{name}": value for name, value in self.head.state_dict().items()}
         counts = np.array([self.fits, self.correlation, self._waiting, self._can_end], float)
         scales = {"inputs": self._inputs, "targets": self._targets, "bounds": self._bounds}
         haven = np.empty(0, np.float32) if self.ending.haven is None else self.ending.haven
-        found = {"forms": self._forms, "haven": haven, "prize": np.array([self.ending.prize])}
+        found = {"forms": self._forms, "haven": haven, "levels": np.array([self.ending.prize, self._doubt])}
         return weights | head | scales | found | {"counts": counts}
 
     def load_state_dict(self, arrays: dict[str, np.ndarray]) -> None:
         self.network.load_state_dict(
             {name: torch.tensor(arrays[f"network.{name}"]) for name in self.network.state_dict()}
         )
-        for name in ("mean", "root", "noise"):
-            getattr(self.head, name)[:] = arrays[f"head.{name}"]
+        self.head.load_state_dict({name: arrays[f"head.{name}"] for name in self.head.state_dict()})
         self._inputs[:], self._targets[:], self._bounds[:] = (
             arrays[k] for k in ("inputs", "targets", "bounds")
         )
         self._forms = arrays.get("forms", self._forms[:0]).copy()
-        prize = float(arrays.get("prize", np.zeros(1))[0])
+        prize, self._doubt = arrays.get("levels", np.array([0, DOUBT / 1000])).tolist()
         self.ending = Ending(prize, arrays["haven"].copy() if len(arrays.get("haven", ())) else None)
         fits, self.correlation, waiting, can_end = arrays["counts"].tolist()
         self.fits, self._waiting, self._can_end = int(fits), int(waiting), bool(can_end)

@@ -29,6 +29,10 @@ class Network(nn.Module):
         hidden = nn.functional.silu(torch.addmm(self.b2, hidden, self.w2))
         return torch.addmm(self.b3, torch.cat([hidden, inputs], 1), self.w3)
 
+    def bend(self) -> torch.Tensor:
+        """The squared size of the weights that make the network other than linear."""
+        return (self.w1.square().sum() + self.w2.square().sum() + self.w3[: len(self.w2)].square().sum()) / 2
+
 
 def drawn(rng: np.random.Generator, deviation: float, *shape: int) -> nn.Parameter:
     """A Gaussian parameter that leaves torch's global generator alone."""

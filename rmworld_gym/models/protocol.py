@@ -1,6 +1,6 @@
 """What the planner and the acquisition rule need from a model."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from rmworld_gym.envs.radio.scenario import Scenario
 from rmworld_gym.models.buffer import Buffer
 from rmworld_gym.models.field import Field
-from rmworld_gym.models.head import BayesianHead
+from rmworld_gym.models.head import Head
 
 REWARD, END = -2, -1  # columns of an outcome, after the next state
 
@@ -67,7 +67,7 @@ class Structured(Dynamics, Protocol):
 class WorldModel(Dynamics, Protocol):
     """A model that learns."""
 
-    head: BayesianHead
+    head: Head
     fits: int
     """How often the whole model has been fitted; it cannot predict while this is 0."""
 
@@ -82,6 +82,33 @@ class WorldModel(Dynamics, Protocol):
     def state_dict(self) -> dict[str, np.ndarray]: ...
 
     def load_state_dict(self, arrays: dict[str, np.ndarray]) -> None: ...
+
+
+@runtime_checkable
+class Sampling(WorldModel, Protocol):
+    """A learning model whose head predicts the change of state and the reward, and can be drawn from."""
+
+    @property
+    def output_scale(self) -> np.ndarray:
+        """(n + 1,): the size of a unit of each of the head's outputs."""
+        ...
+
+    @property
+    def noise_root(self) -> np.ndarray:
+        """A square root of the covariance of the head's noise."""
+        ...
+
+    def sampled(self, rng: np.random.Generator) -> Dynamics:
+        """A copy to plan with, whose head is drawn from the posterior."""
+        ...
+
+    def fit(self, buffer: Buffer, scarce: bool = False) -> None:
+        """Refit the whole model now; with a stronger prior if labels are `scarce`."""
+        ...
+
+
+Bootstrap = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+"""From labelled inputs, their targets and other inputs, to an ensemble's predictions (members, others)."""
 
 
 class Readings(NamedTuple):
@@ -108,6 +135,11 @@ class LinkModel(Structured, Protocol):
     scenario: Scenario
     fields: Sequence[Field]
     fits: int
+
+    @property
+    def labels(self) -> Readings:
+        """Every reading learned from."""
+        ...
 
     def noise(self, probed: np.ndarray | bool) -> np.ndarray:
         """The deviation of readings from their field, in dB."""

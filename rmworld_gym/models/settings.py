@@ -1,6 +1,7 @@
 """Settings of the learned models."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from rmworld_gym.settings import check_settings, within
 
@@ -13,6 +14,8 @@ class NetworkSettings:
     """Gradient steps each time the network is retrained; more for many inputs or labels."""
     learning_rate: float = within(0.01, 0, 1, open_low=True)
     """Peak learning rate of those steps."""
+    posterior: Literal["full", "low-rank", "diagonal"] = "full"
+    """The form of the head's covariance; the other two are cheaper for a wide network, and less exact."""
 
     def __post_init__(self) -> None:
         check_settings(self)

@@ -47,6 +47,16 @@ def _around(states: np.ndarray, actions: np.ndarray, offsets: np.ndarray) -> tup
     return states[:, None, :n] + offsets[:, :n], actions[:, None] + offsets[:, n:]
 
 
+def jacobians(task: Task, path: Trajectory) -> np.ndarray:
+    """(N, n + 2, n + m): the slopes of each step's outcome."""
+    (N, m), n, spacing = path.actions.shape, task.planned, SPACING * _scales(task)
+    states, actions = _around(
+        path.states[:-1], path.actions, _stencil(n + m, False) * spacing.astype(np.float32)
+    )
+    values = task.outcomes(states.reshape(-1, n), actions.reshape(-1, m)).reshape(N, -1, n + 2)
+    return (values[:, 1 : n + m + 1] - values[:, n + m + 1 :]).mT / (2 * spacing)
+
+
 def linearise_limits(task: Task, path: Trajectory) -> LinearLimits:
     n, scales = task.planned, _scales(task)
     d, spacing = len(scales), SPACING * scales

@@ -1,8 +1,20 @@
 """The two methods, the safety filter, and noise and limits, each usable around any env or model."""
 
+from rmworld_gym.envs.simulator import Simulator
 from rmworld_gym.wrappers.admission import DecisionWeightedAdmission
 from rmworld_gym.wrappers.feedback_policy import DisturbanceFeedbackPolicy
 from rmworld_gym.wrappers.noise import AddLimits, AddNoise
+from rmworld_gym.wrappers.replay_buffer import AdmissionReplayBuffer
 from rmworld_gym.wrappers.safety_filter import SafetyFilter
+from rmworld_gym.wrappers.sources import Pool
 
-__all__ = ["AddLimits", "AddNoise", "DecisionWeightedAdmission", "DisturbanceFeedbackPolicy", "SafetyFilter"]
+__all__ = [
+    "AddLimits",
+    "AddNoise",
+    "AdmissionReplayBuffer",
+    "DecisionWeightedAdmission",
+    "DisturbanceFeedbackPolicy",
+    "Pool",
+    "SafetyFilter",
+    "Simulator",
+]

@@ -6,12 +6,15 @@ from typing import Any, SupportsFloat
 import gymnasium as gym
 import numpy as np
 
-from rmworld_gym.acquisition.admission import Admission, AdmissionSettings
+from rmworld_gym.acquisition.admission import Admission
 from rmworld_gym.acquisition.links import LinkAdmission
+from rmworld_gym.acquisition.settings import AdmissionSettings
 from rmworld_gym.models.buffer import Buffer, Transition
+from rmworld_gym.models.ensemble import bootstrap
 from rmworld_gym.models.mlp import MlpModel
 from rmworld_gym.models.protocol import LinkModel, WorldModel
 from rmworld_gym.models.settings import NetworkSettings
+from rmworld_gym.models.torch_model import TorchFunction, on_arrays
 from rmworld_gym.threads import one_thread
 from rmworld_gym.wrappers.spaces import Actions, finite_vector, flat_observation, observation_size
 
@@ -22,6 +25,7 @@ class DecisionWeightedAdmission(gym.Wrapper, gym.utils.RecordConstructorArgs):
     What the env returns is unchanged. Transitions are scored by how much they sharpen the model along
     rollouts of the current policy: the steps that it takes, and any plans shown to `core.note_plan`.
     A radio model learns from readings of links instead, which it keeps itself.
+    `importance(obs, action)`, on torch batches, weights the points of those rollouts.
     `settings` are the fields of `AdmissionSettings`.
     """
 
@@ -31,21 +35,32 @@ class DecisionWeightedAdmission(gym.Wrapper, gym.utils.RecordConstructorArgs):
         model: WorldModel | LinkModel | None = None,
         seed: int = 0,
         calibrate: Callable[[Transition], None] | None = None,
+        importance: TorchFunction | None = None,
         **settings: Any,
     ):
         gym.utils.RecordConstructorArgs.__init__(
-            self, _disable_deepcopy=True, model=model, seed=seed, calibrate=calibrate, **settings
+            self,
+            _disable_deepcopy=True,
+            model=model,
+            seed=seed,
+            calibrate=calibrate,
+            importance=importance,
+            **settings,
         )
         super().__init__(env)
         size = observation_size(env.observation_space, isinstance(model, LinkModel))
         self._actions = Actions(env.action_space)
         self.model = model or MlpModel(size, self._actions.bounds, NetworkSettings(), seed)
         self.buffer = Buffer(size, self._actions.bounds.shape[1])
-        chosen = AdmissionSettings(**settings)
+        given = importance and on_arrays(importance, "importance", 1)
+        weights = given and (lambda states, actions: given(states[:, :size], actions))
+        if given:  # a function of the wrong shape fails here, and not in mid-episode
+            given(np.zeros((2, size), np.float32), self._actions.bounds)
+        shared = AdmissionSettings(**settings), seed, bootstrap, calibrate, weights
         self.core = (
-            LinkAdmission(self.model, env.get_wrapper_attr("probe"), chosen, seed, calibrate)
+            LinkAdmission(self.model, env.get_wrapper_attr("probe"), *shared)
             if isinstance(self.model, LinkModel)
-            else Admission(self.model, self.buffer, chosen, seed, calibrate)
+            else Admission(self.model, self.buffer, *shared)
         )
         self.clock = 0
         self.obs: np.ndarray | None = None

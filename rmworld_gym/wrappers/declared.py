@@ -3,9 +3,21 @@
 from typing import Any
 
 import gymnasium as gym
+from stable_baselines3.common.monitor import Monitor
 
 from rmworld_gym.envs.limits import Limits
 from rmworld_gym.envs.radio.scenario import Scenario
+from rmworld_gym.envs.simulator import Simulator
+
+# Wrappers that leave every step as it is. Others can say so by `keeps_steps = True`.
+ONLOOKERS = (
+    Monitor,
+    gym.wrappers.TimeLimit,
+    gym.wrappers.OrderEnforcing,
+    gym.wrappers.PassiveEnvChecker,
+    gym.wrappers.RecordEpisodeStatistics,
+    gym.wrappers.RecordVideo,
+)
 
 
 def declared_limits(env: gym.Env) -> Limits | None:
@@ -33,6 +45,21 @@ def declared_scenario(env: gym.Env, whole: bool) -> Scenario | None:
                 "take that wrapper off, or pass model='mlp'"
             )
     return None if any(map(_changes_observation, wrappers)) else scenario
+
+
+def declared_simulator(env: gym.Env, seed: int) -> Simulator:
+    make, wrappers = _find(env, "simulator")
+    if not callable(make):
+        raise ValueError(
+            "this env offers no probes and no simulator; pass source=Simulator(...) or Pool(...)"
+        )
+    for wrapper in wrappers:
+        if not (isinstance(wrapper, ONLOOKERS) or getattr(wrapper, "keeps_steps", False)):
+            raise ValueError(
+                f"the env's simulator knows nothing of {type(wrapper).__name__}; take that wrapper off, "
+                "or pass source=Simulator(...)"
+            )
+    return make(seed)
 
 
 def _find(env: gym.Env, name: str) -> tuple[Any, list[gym.Wrapper]]:

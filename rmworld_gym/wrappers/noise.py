@@ -68,6 +68,8 @@ class AddLimits(gym.Wrapper, gym.utils.RecordConstructorArgs):
     Put it inside `AddNoise`, so that it judges the true state.
     """
 
+    keeps_steps = True
+
     def __init__(self, env: gym.Env, low: ArrayLike = -np.inf, high: ArrayLike = np.inf):
         gym.utils.RecordConstructorArgs.__init__(self, low=low, high=high)
         super().__init__(env)

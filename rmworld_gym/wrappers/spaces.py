@@ -11,6 +11,13 @@ MAX_OBSERVATION, MAX_ACTION = 128, 32  # entries
 CHOICES = spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
 
 
+class Spaces(gym.Env):
+    """Stands in for an env, where there are only its spaces."""
+
+    def __init__(self, observation_space: gym.Space, action_space: gym.Space):
+        self.observation_space, self.action_space = observation_space, action_space
+
+
 def observation_size(space: gym.Space, structured: bool = False) -> int:
     """Only a structured model plans over part of the observation, and so can take one of any size."""
     for leaf in _leaves(space):
@@ -108,9 +115,14 @@ class Actions:
             return self.drawn(rng) if rng.random() < share else vector
         return rng.normal(vector, share * (high - low) / 2).clip(low, high).astype(np.float32)
 
-    def drawn(self, rng: np.random.Generator) -> np.ndarray:
-        """A uniformly random action."""
-        return self.flat(self.in_space(rng.uniform(self.bounds[0], self.bounds[1])), "the action")
+    def drawn(self, rng: np.random.Generator, *count: int) -> np.ndarray:
+        """Uniformly random actions, flat."""
+        values = rng.uniform(self.bounds[0], self.bounds[1], (*count, self.bounds.shape[1]))
+        if self.discrete:
+            values = values == np.maximum.reduceat(values, self.edges[:-1], axis=-1).repeat(
+                np.diff(self.edges), axis=-1
+            )
+        return values.astype(np.float32)
 
 
 def finite_vector(value: Any, size: int, name: str) -> np.ndarray:

@@ -101,8 +101,8 @@ class Scenario:
         """Each UAV's joules in a step."""
         return self.step_seconds * flight_power(np.hypot(velocities[..., 0], velocities[..., 1]))
 
-    def losses(self, points: np.ndarray, user: int) -> Losses:
-        """The statistical formula, from UAVs at `points` to one user."""
+    def losses(self, points: np.ndarray, user: np.ndarray | int) -> Losses:
+        """The statistical formula, from UAVs at `points` to one user, or to one each."""
         ground = np.linalg.norm(points - self.user_positions[user], axis=-1)
         direct = np.hypot(ground, self.height - USER_HEIGHT)
         return losses(self.channel, self.terrain, self.frequency, self.height, ground, direct)

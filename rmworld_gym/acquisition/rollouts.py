@@ -1,0 +1,67 @@
+"""Rollouts of the current policy in a model, and how their return depends on the model's outputs.
+
+The actions follow the plan's feedback, u = u[t] + K[t] (x - x[t]); without it the slopes of an unstable
+plant explode. With A, B and the reward's slopes at each step, the return's slope in the state is
+
+    p[t] = r_x + K' r_u + (A + B K)' p[t + 1],
+
+so its slope in the outputs of step t, the next state and the reward, is (p[t + 1], 1).
+"""
+
+import numpy as np
+
+from rmworld_gym.models.protocol import END
+from rmworld_gym.planning.linearise import jacobians
+from rmworld_gym.planning.planner import Outlook, Round
+from rmworld_gym.planning.settings import PolicySettings
+from rmworld_gym.planning.task import Task, Trajectory
+
+LENGTH = 4  # of an imagined episode, in horizons
+NUDGE = 1e-2  # of the next state, in its spreads, for the slope of a given reward
+
+
+def imagined_episode(
+    task: Task, settings: PolicySettings, start: np.ndarray, rng: np.random.Generator
+) -> Trajectory:
+    """The policy acting in its own model. Nothing surprises it there, so it follows half of each plan."""
+    calm, stride = Outlook(np.zeros((settings.horizon, len(start))), None, 0.0), settings.horizon // 2
+    course, parts = None, []
+    for _ in range(2 * LENGTH):
+        course = Round(task, settings, start, calm).plan(course, stride, rng, None)
+        parts.append([part[:stride] for part in course.path])
+        start = course.path.states[stride]
+        if not np.isfinite(start).all():
+            break
+    states, actions, gains = map(np.concatenate, zip(*parts))
+    ended = task.outcomes(states, actions)[:, END] > 0.5
+    steps = int(ended.argmax()) + 1 if ended.any() else len(ended)
+    return Trajectory(np.vstack([states, start])[: steps + 1], actions[:steps], gains[:steps])
+
+
+def followed(task: Task, path: Trajectory) -> Trajectory:
+    """Where the plan and its feedback lead in the model of `task`."""
+    actions, calm = path.actions[:, None].copy(), np.zeros((len(path.actions), task.planned))
+    states, _ = task.roll_out(path.states[0], actions, calm, path, steered=1)
+    return Trajectory(states[:, 0], actions[:, 0], path.gains)
+
+
+def return_slopes(task: Task, path: Trajectory) -> np.ndarray:
+    """(N, n + 1): the slope of the summed reward in each step's predicted state and reward."""
+    (N, _), n, (low, high) = path.actions.shape, task.planned, task.action_bounds
+    F, slopes = jacobians(task, path)[:, :END], np.ones((N, n + 1))
+    gains = (
+        path.gains * ((path.actions > low) & (path.actions < high))[:, :, None]
+    )  # a clipped action is deaf
+    closed = F[:, :, :n] + F[:, :, n:] @ gains
+    slopes[-1, :n] = 0
+    for t in range(N - 1, 0, -1):
+        slopes[t - 1, :n] = slopes[t] @ closed[t]
+    if task.reward is not None:  # the model's reward is unused, and the given one may read the next state
+        slopes[:, -1] = 0
+        for i, nudge in enumerate(np.diag(NUDGE * task.model.state_scale).astype(np.float32)):
+            up, down = (
+                task.reward(path.states[:-1], path.actions, path.states[1:] + side)
+                for side in (nudge, -nudge)
+            )
+            slopes[:, i] += (up - down)[:, 0] / (2 * nudge[i])
+    return slopes

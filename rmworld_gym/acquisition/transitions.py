@@ -1,0 +1,96 @@
+"""A world model and its buffer, as a learner of chosen transitions."""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from rmworld_gym.acquisition.focus import Focus
+from rmworld_gym.acquisition.scores import Candidates, spend
+from rmworld_gym.acquisition.selection import Offer
+from rmworld_gym.acquisition.settings import AdmissionSettings
+from rmworld_gym.models.buffer import Buffer, Transition
+from rmworld_gym.models.protocol import Bootstrap, Sampling, WorldModel
+
+EVICTED = 16  # labels that leave a large buffer at a time
+EVICTION_SAMPLE = 256  # stored labels among which the least valuable are sought
+
+
+class TransitionLearner:
+    def __init__(
+        self,
+        model: WorldModel,
+        buffer: Buffer,
+        focus: Focus,
+        settings: AdmissionSettings,
+        seed: int,
+        ensemble: Bootstrap,
+    ):
+        self.model, self.buffer, self.focus, self.labels = model, buffer, focus, 0
+        self._settings, self._seed, self._ensemble = settings, seed, ensemble
+        self.has_memory = len(model.state_scale) > buffer["obs"].shape[1]
+
+    @property
+    def ready(self) -> bool:
+        return self.model.fits > 0
+
+    def whitened(self, offer: Offer, source: str) -> tuple[np.ndarray, float]:
+        return self.model.head.whiten(self.model.features(offer.places, offer.actions).astype(float)), 1.0
+
+    def sensitivities(self, group: int) -> tuple[np.ndarray, np.ndarray] | None:
+        if not self.focus.count:
+            return None
+        G = self.focus.sensitivities(self.model)
+        return G, self.model.head.whiten(G)
+
+    def means(self, group: int) -> Callable[[], np.ndarray]:
+        model, before, fits = self.model, self.model.head.mean.copy(), self.model.fits
+        noise = np.linalg.norm(model.noise_root, axis=1) if isinstance(model, Sampling) else 1.0
+        # A refit changes the features, and the two means can then not be compared.
+        return lambda: (model.head.mean - before) / (noise if model.fits == fits else np.nan)
+
+    def distances(self, offer: Offer) -> np.ndarray:
+        if not self.focus.count:
+            return np.zeros(len(offer.ids))
+        scale = self.model.state_scale
+        return KDTree(self.focus.points[0] / scale).query(offer.places / scale)[0]
+
+    def optimism(self, offer: Offer, beta: float) -> np.ndarray:
+        known, asked = (
+            np.hstack([self.buffer["obs"], self.buffer["action"]]),
+            np.hstack([offer.places, offer.actions]),
+        )
+        rewards = self._ensemble(known, self.buffer["reward"], asked)
+        return rewards.mean(axis=0) + beta * rewards.std(axis=0)
+
+    def learn(self, labels: Iterable[Transition]) -> None:
+        obtained: list[Transition] = []
+        try:
+            obtained.extend(labels)
+        finally:  # labels that were paid for survive a source that fails halfway
+            size = self._settings.buffer_size // 2
+            for first in range(0, len(obtained), size):
+                self._admit(obtained[first : first + size])
+
+    def _admit(self, transitions: list[Transition]) -> None:
+        size = self._settings.buffer_size
+        while (excess := len(self.buffer) + len(transitions) - size) > 0:
+            self._evict(min(max(excess, min(EVICTED, size // 32)), EVICTION_SAMPLE // 4))
+        self.labels += len(transitions)
+        self.model.learn(self.buffer, np.array([self.buffer.add(transition) for transition in transitions]))
+
+    def _evict(self, count: int) -> None:
+        buffer, method = self.buffer, self._settings.acquisition
+        if self.has_memory:  # a gap would cut the context of the steps after it, so the oldest leave
+            buffer.remove(np.argpartition(buffer["step"], count)[:count])
+            return
+        rng = np.random.default_rng([self._seed, self.labels, len(buffer)])
+        sample = rng.choice(len(buffer), min(EVICTION_SAMPLE, len(buffer)), replace=False)
+        going_on = sample[~buffer["terminated"][sample]]
+        rows = going_on if 2 * len(going_on) > len(sample) else sample
+        if self.ready and method in ("decision", "entropy", "variance"):
+            whitened, _ = self.whitened(Offer.of(buffer["obs"][rows], buffer["action"][rows]), "stream")
+            found = self.sensitivities(0) if method == "decision" else None
+            G = found[1] if found else None if method == "entropy" else whitened
+            rows = rows[[index for _, index in spend([Candidates(whitened, G, stored=True)], count)]]
+        buffer.remove(rows[:count])
