@@ -271,10 +271,7 @@ class WorldModelAgent:
     def _adapt(self, next_obs: Any, reported: bool) -> bool:
         """Whether the step broke a limit. If a plan had promised otherwise, the inflation rises."""
         assert self._memory is not None
-        # A function of observation and action judges the pair that went together.
-        obs = self._memory.state if callable(self.policy.limits) else next_obs
-        flat = (np.asarray(part, np.float32).reshape(1, -1) for part in (obs, self._memory.action))
-        violated = bool(reported or (self.policy.task.excess(*flat) > 0).any())
+        violated = bool(reported) or self.policy.violates(self._memory, next_obs)
         if self.admission.clock <= self._promised_until:
             self.policy.calibration.adapt(violated)
         return violated

@@ -24,3 +24,22 @@ def haven(buffer: Buffer, prize: float) -> np.ndarray | None:
     if going_on.all() or not going_on.any() or LIFETIME * reward.mean() <= prize:
         return None
     return np.median(buffer["obs"][going_on][reward >= np.quantile(reward, BEST)], axis=0)
+
+
+def fence(buffer: Buffer) -> np.ndarray:
+    """(2, n): a box in which no episode ends, with a side wherever one has ended beyond all other steps.
+
+    A network that has seen a few endings expects more in harmless places, and a planner then gives up. If
+    the endings do not all lie outside the other steps, the box is empty.
+    """
+    ended, after = buffer["terminated"], buffer["next_obs"]
+    survived = np.vstack([buffer["obs"], after[~ended]])
+    box = np.array([survived.min(axis=0), survived.max(axis=0)])
+    crossed = np.array([after[ended] < box[0], after[ended] > box[1]])
+    if not crossed.any(axis=(0, 2)).all():
+        return no_fence(after.shape[1])
+    return np.where(crossed.any(axis=1), box, -no_fence(after.shape[1]))
+
+
+def no_fence(size: int) -> np.ndarray:
+    return np.array([[np.inf], [-np.inf]], np.float32).repeat(size, axis=1)

@@ -55,12 +55,12 @@ class MlpModel:
         self._bounds = np.array([[-np.inf], [np.inf]], np.float32).repeat(obs_size + 1, axis=1)
         self._forms = np.zeros((0, obs_size + 1, obs_size + 1), np.float32)
         self.fits, self.correlation, self._waiting, self._can_end = 0, 0.0, 0, False
-        self.ending, self._doubt = Ending(), DOUBT
+        self.ending, self._fence, self._doubt = Ending(), endings.no_fence(obs_size), DOUBT
         self._freeze()
 
     def step(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
         return network.outcomes(
-            states, actions, *self._backbone, self._readout, self._bounds, self.ending.prize
+            states, actions, *self._backbone, self._readout, self._bounds, self._fence, self.ending.prize
         )
 
     def features(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
@@ -126,7 +126,12 @@ class MlpModel:
         counts = np.array([self.fits, self.correlation, self._waiting, self._can_end], float)
         scales = {"inputs": self._inputs, "targets": self._targets, "bounds": self._bounds}
         haven = np.empty(0, np.float32) if self.ending.haven is None else self.ending.haven
-        found = {"forms": self._forms, "haven": haven, "levels": np.array([self.ending.prize, self._doubt])}
+        found = {
+            "forms": self._forms,
+            "fence": self._fence,
+            "haven": haven,
+            "levels": np.array([self.ending.prize, self._doubt]),
+        }
         return weights | head | scales | found | {"counts": counts}
 
     def load_state_dict(self, arrays: dict[str, np.ndarray]) -> None:
@@ -138,6 +143,7 @@ class MlpModel:
             arrays[k] for k in ("inputs", "targets", "bounds")
         )
         self._forms = arrays.get("forms", self._forms[:0]).copy()
+        self._fence[:] = arrays.get("fence", endings.no_fence(self.obs_size))
         prize, self._doubt = arrays.get("levels", np.array([0, DOUBT / 1000])).tolist()
         self.ending = Ending(prize, arrays["haven"].copy() if len(arrays.get("haven", ())) else None)
         fits, self.correlation, waiting, can_end = arrays["counts"].tolist()
@@ -145,13 +151,14 @@ class MlpModel:
         self._freeze()
 
     def _is_refuted(self, buffer: Buffer, rows: np.ndarray) -> bool:
-        """Whether `rows` show what the head cannot take in: the first ending, or a broken identity."""
-        first_end = not self._can_end and buffer["terminated"][rows].any()
-        return first_end or not relations.hold(self._forms, self._scaled(buffer["next_obs"][rows])).all()
+        """Whether `rows` show what the head cannot learn: an ending inside the fence, or a broken identity."""
+        ends = buffer["next_obs"][rows[buffer["terminated"][rows]]]
+        fenced = ((self._fence[0] < ends) & (ends < self._fence[1])).all(axis=1).any()
+        return fenced or not relations.hold(self._forms, self._scaled(buffer["next_obs"][rows])).all()
 
     def _rescale(self, buffer: Buffer) -> None:
         prize = endings.prize(buffer)
-        self.ending = Ending(prize, endings.haven(buffer, prize))
+        self.ending, self._fence = Ending(prize, endings.haven(buffer, prize)), endings.fence(buffer)
         seen, targets = np.vstack([buffer["obs"], buffer["next_obs"]]), self._raw_targets(buffer, slice(None))
         self._inputs[:, : self.obs_size] = _spread(seen)
         self._targets[:] = _spread(targets)
@@ -160,7 +167,7 @@ class MlpModel:
         # Far from the data a network predicts anything, and a planner would seek that out.
         self._bounds[:] = low - REACH * (high - low), high + REACH * (high - low)
         self._bounds[1, -1] = high[-1] + HOPE * (high[-1] - low[-1])
-        self._can_end |= bool(buffer["terminated"].any())
+        self._can_end = bool(buffer["terminated"].any())
 
     def _scaled(self, observations: np.ndarray) -> np.ndarray:
         centre, spread = self._inputs[:, : self.obs_size]

@@ -10,6 +10,7 @@ from torch import nn
 from torch.optim.adamw import adamw
 
 WEIGHT_DECAY = 0.02
+STEEPNESS = 40.0  # fall of the logit of ending, for each spread inside the fence
 WARM_UP = 8  # updates over which the learning rate rises, while Adam's moments are new
 
 kernel = njit(cache=True, fastmath={"reassoc", "contract", "nsz", "arcp"}, error_model="numpy")
@@ -148,12 +149,13 @@ def outcomes(
     w2: np.ndarray,
     w3: np.ndarray,
     bounds: np.ndarray,
+    fence: np.ndarray,
     prize: float,
 ) -> np.ndarray:
     """Outcomes (B, n + 2), where `w3` gives the observation's change, the reward and the logit of ending.
 
     Predictions are kept within `bounds`, (2, len(w3) - 1). Ending adds `prize` to the reward.
-    Any memory in the state is left unset.
+    Its chance falls fast inside the box `fence`. Any memory in the state is left unset.
     """
     (batch, n), observed = states.shape, len(w3) - 2
     phi = features(states, actions, norm, forms, w1, w2)
@@ -164,10 +166,12 @@ def outcomes(
     _settle(raw, forms)
     out = np.empty((batch, n + 2), np.float32)
     for i in range(batch):
+        depth = float32(10)
         for j in range(observed):
             out[i, j] = min(max(raw[j, i] / norm[1, j] + norm[0, j], bounds[0, j]), bounds[1, j])
+            depth = min(depth, min(out[i, j] - fence[0, j], fence[1, j] - out[i, j]) * norm[1, j])
         out[i, n] = min(max(raw[observed, i], bounds[0, observed]), bounds[1, observed])
-        logit = raw[observed + 1, i]
+        logit = raw[observed + 1, i] - STEEPNESS * max(depth, 0)
         out[i, n + 1] = 1 / (1 + np.exp(-logit)) if logit > -12 else 0
         out[i, n] += prize * out[i, n + 1]
     return out

@@ -13,6 +13,7 @@ LAGS = 2
 RIDGE = 10.0  # the pull toward independent steps, in steps' worth of data
 FEWEST, MOST = 50, 2000  # steps used; between them, the later half, since early models were worse
 STABLE = 0.97  # the slowest decay a step that the autoregression may have
+FREAK = 0.995  # quantile at which innovations are cut off, or one of them could set the covariance
 RANK_TOLERANCE = 1e-4
 UNSEEN = 0.02  # deviation assumed before any residual is known, as a share of the state's spread
 
@@ -59,7 +60,13 @@ class ResidualLog:
             transition[:n] *= np.repeat(min(STABLE / (slowest + 1e-30), 1) ** np.arange(1, LAGS + 1), n)
             leverage = np.sum(past @ inverse * past, axis=1, keepdims=True)
             innovations = (now - past @ transition[:n].T) / (1 - leverage)  # as if each were left out
-        covariance = innovations.T @ innovations / max(len(innovations), 1) + np.diag(unseen / unit**2)
+        sizes = np.linalg.norm(innovations, axis=1, keepdims=True) + 1e-30
+        usual = (
+            innovations * np.minimum(np.quantile(sizes, FREAK, method="higher") / sizes, 1)
+            if len(sizes)
+            else innovations
+        )
+        covariance = usual.T @ usual / max(len(usual), 1) + np.diag(unseen / unit**2)
         values, vectors = np.linalg.eigh(covariance)
         kept = values >= RANK_TOLERANCE * values[-1]
         root = vectors[:, kept] * np.sqrt(values[kept])

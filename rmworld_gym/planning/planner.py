@@ -57,6 +57,8 @@ class Outlook(NamedTuple):
     forecast: np.ndarray
     factor: np.ndarray | None
     radius: float
+    berth: float = 0.0
+    """Room to keep beyond that, in each limit's usual spread."""
 
 
 @dataclass(frozen=True)
@@ -123,9 +125,10 @@ class Round:
         return course._replace(rest=0 if gained > WORTHWHILE * self.task.model.reward_scale else REST)
 
     def _refine(self, objective: Objective, course: Course) -> Course:
-        path, (_, factor, radius) = course.path, self.outlook
+        path, (_, factor, radius, berth) = course.path, self.outlook
         limits = linearise_limits(self.task, path)
-        problem = linearise(objective, path, limits, factor, radius)
+        wider = limits._replace(values=limits.values + berth * limits.units)
+        problem = linearise(objective, path, wider, factor, radius)
         if problem is None:
             return course._replace(plan=None, clearance=-np.inf, rest=0)
         feedback = GAINS.get(self.settings.controller, "optimised")
@@ -139,7 +142,7 @@ class Round:
         plans = (path.actions[:, None] + STEP_LENGTHS * push[:, None]).astype(np.float32)
         course = course._replace(
             path=path._replace(gains=gains),
-            margins=_margins(limits, plan, radius),
+            margins=_margins(limits, plan, radius) + berth * limits.units,
             units=limits.units,
             plan=plan,
         )

@@ -39,6 +39,8 @@ class Memory(NamedTuple):
     surprises: np.ndarray
     """The residuals of the course's linear model since then."""
     steps: int
+    berth: float = 0.0
+    """The room kept beyond the margins, which violations raise."""
 
 
 class DisturbanceFeedbackPolicy:
@@ -154,12 +156,13 @@ class DisturbanceFeedbackPolicy:
         """
         state, history = self.perceive(obs, memory)
         steps = 0 if memory is None else memory.steps + 1
+        berth = self._berth(memory, state)
         if memory is not None and memory.age + 1 < self.settings.replan_every and wanted is None:
             if followed := self._follow(memory, state, history):
-                return followed
+                return followed._replace(berth=berth)
             self.counts["early"] += 1
         task = self.task if bonus is None else replace(self.task, bonus=bonus)
-        course = Round(task, self.settings, state, self._outlook(history)).plan(
+        course = Round(task, self.settings, state, self._outlook(history, berth)).plan(
             None if memory is None else memory.course,
             0 if memory is None else memory.age + 1,
             # Seeded by the situation, so that evaluation draws nothing from training's generator.
@@ -167,7 +170,7 @@ class DisturbanceFeedbackPolicy:
             wanted,
         )
         self.counts.update(plans=1, infeasible=not course.feasible)
-        return Memory(state, course.path.actions[0], history, course, 0, np.empty(0), steps)
+        return Memory(state, course.path.actions[0], history, course, 0, np.empty(0), steps, berth)
 
     def perceive(self, obs: np.ndarray, memory: Memory | None) -> tuple[np.ndarray, np.ndarray]:
         """The model's state at `obs`, and its last residuals, the newest being that of the step to `obs`."""
@@ -228,9 +231,24 @@ class DisturbanceFeedbackPolicy:
         self.law = log.law(self.settings.horizon, basis["scale"], self.settings.anticipate)
         self.calibration.conformal = conformal_alpha(self.law.scores, self.settings.risk)
 
-    def _outlook(self, history: np.ndarray) -> Outlook:
+    def violates(self, memory: Memory, next_state: np.ndarray) -> bool:
+        """Whether the step from `memory` broke a limit."""
+        # A function of observation and action judges the pair that went together.
+        state = memory.state if callable(self.limits) else next_state
+        return bool((self.task.excess(state[None], memory.action[None]) > 0).any())
+
+    def _berth(self, memory: Memory | None, state: np.ndarray) -> float:
+        if self.settings.alpha is not None or not self.radius:
+            return 0.0
+        if memory is None:
+            return self.calibration.berth(None, False)
+        return self.calibration.berth(memory.berth, self.violates(memory, state))
+
+    def _outlook(self, history: np.ndarray, berth: float) -> Outlook:
         needs_gains = self.radius > 0 or self.settings.replan_every > 1
-        return Outlook(self.law.forecast @ history, self.law.factor if needs_gains else None, self.radius)
+        return Outlook(
+            self.law.forecast @ history, self.law.factor if needs_gains else None, self.radius, berth
+        )
 
     def _follow(self, memory: Memory, state: np.ndarray, history: np.ndarray) -> Memory | None:
         """The course's next action, u = v + K e; or None if the residuals have left their ellipsoid."""
