@@ -8,11 +8,12 @@ from functools import cache
 import gymnasium as gym
 import numpy as np
 import torch
+from stable_baselines3 import SAC
 
 from rmworld_gym import WorldModelAgent
 from rmworld_gym.envs.pendulum import NoisyPendulum, swing
 from rmworld_gym.planning.task import Trajectory
-from rmworld_gym.wrappers import Pool
+from rmworld_gym.wrappers import AdmissionReplayBuffer, Pool
 
 LOGGED, CHECKED = 8000, 1000  # steps in the pool; points at which the global error is measured
 TIPPING = np.arcsin(0.4)  # the angle that full torque can just hold
@@ -68,7 +69,16 @@ class OnPlant(WorldModelAgent):
     def diagnostics(self):
         obs, actions, truth = noiseless_steps(self.spec.id, tuple(self.spec.kwargs.items()))
         errors = (self.model.step(obs, actions)[:, :-2] - truth) / (truth - obs).std(axis=0)
-        return {"rmse": np.sqrt(np.mean(errors**2))} | ({"boundary": missed_catches(self)} if self.catches else {})
+        return {"rmse": np.sqrt(np.mean(errors**2))} | (
+            {"boundary": missed_catches(self)} if self.catches else {}
+        )
+
+
+def sac(env, seed, admission=False, **settings):
+    """With RL Zoo's rate for Pendulum-v1."""
+    if admission:
+        settings |= {"replay_buffer_class": AdmissionReplayBuffer, "replay_buffer_kwargs": {"seed": seed}}
+    return SAC("MlpPolicy", env, learning_rate=1e-3, seed=seed, **settings)
 
 
 class OnRadio(WorldModelAgent):
@@ -76,7 +86,11 @@ class OnRadio(WorldModelAgent):
         env = self.admission.env
         truth, nodes = env.unwrapped.world.gains, self.model.fields[0].grid.nodes
         rmse = np.sqrt(np.mean((self.model.gains.at(nodes) - truth.at(nodes)) ** 2))
-        return {"rmse": rmse, "boundary": self.wrong_users(gym.make(env.unwrapped.spec)), "query_cost": self.query_cost}
+        return {
+            "rmse": rmse,
+            "boundary": self.wrong_users(gym.make(env.unwrapped.spec)),
+            "query_cost": self.query_cost,
+        }
 
     def wrong_users(self, env):
         """From 100 starts, the nearest UAV may fly to any one user. Over the half of them where the best two
@@ -85,10 +99,16 @@ class OnRadio(WorldModelAgent):
         known, task, horizon = self.scenario, self.policy.task, self.settings.horizon
         true_model = self.model.sampled(np.random.default_rng(0))
         true_model.gains = env.unwrapped.world.gains
-        unguided, gaps, wrong = Trajectory(*[np.zeros((horizon, 0), np.float32)] * 2, np.zeros((horizon, 1, 0))), [], []
+        unguided, gaps, wrong = (
+            Trajectory(*[np.zeros((horizon, 0), np.float32)] * 2, np.zeros((horizon, 1, 0))),
+            [],
+            [],
+        )
         for seed in range(100):
             start, users = env.reset(seed=seed)[0], np.arange(known.users)
-            ways = (known.user_positions[:, None] - known.split(start)[0]) / (known.max_speed * known.step_seconds)
+            ways = (known.user_positions[:, None] - known.split(start)[0]) / (
+                known.max_speed * known.step_seconds
+            )
             nearest = np.linalg.norm(ways, axis=2).argmin(axis=1)
             way = ways[users, nearest]
             steps = np.abs(way).max(axis=1, keepdims=True).clip(1)

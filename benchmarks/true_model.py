@@ -28,6 +28,8 @@ class TrueCartPole:
 
     def __init__(self, env):
         self.goal, self.ends = env.goal, env.task == "balance"
+        if not self.ends:
+            self.state_scale, self.reward_scale = np.array([0.6, 0.7, 0.5, 1.5, 4.0]), 0.3
 
     def step(self, states, actions):
         x, cos, sin, velocity, spin = states.T

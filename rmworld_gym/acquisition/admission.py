@@ -24,6 +24,7 @@ MEMORY_BLOCK = 32  # likewise for a model with memory, which learns from such bl
 FOCUS_STRIDE = 6  # every so many steps of each plan join the focus
 LOGGED = 10_000  # most recent batches
 SMALLEST_BATCH, BATCH_GROWTH = 4, 0.25  # of queries between two fits: a number, and a share of the labels
+UNSURE = 50_000  # over the squared labels: candidates that join the focus, while the policy means little
 EPISODES = 6  # imagined before each batch of queries
 
 
@@ -127,6 +128,10 @@ class Admission:
                 for start in rng.choice(starts, EPISODES, replace=len(starts) < EPISODES):
                     drawn = self._drawn(task, rng)
                     self._note_rollout(drawn, imagined_episode(drawn, planning, start, rng))
+                if self.settings.acquisition == "decision":
+                    anywhere = source.offer(rng)
+                    some = anywhere.only(rng.permutation(len(anywhere.ids))[: round(UNSURE / self.labels**2)])
+                    self._focus.add(some.places, some.actions)
             share = unit * max(SMALLEST_BATCH, round(BATCH_GROWTH * self.labels))
             batch = acquire(
                 _Paid(source, self), self._learner, self.settings, min(share, left), rng, self.seen

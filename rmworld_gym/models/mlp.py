@@ -151,7 +151,7 @@ class MlpModel:
         self._freeze()
 
     def _is_refuted(self, buffer: Buffer, rows: np.ndarray) -> bool:
-        """Whether `rows` show what the head cannot learn: an ending inside the fence, or a broken identity."""
+        """Whether `rows` need a refit: an ending inside the fence, or a broken identity."""
         ends = buffer["next_obs"][rows[buffer["terminated"][rows]]]
         fenced = ((self._fence[0] < ends) & (ends < self._fence[1])).all(axis=1).any()
         return fenced or not relations.hold(self._forms, self._scaled(buffer["next_obs"][rows])).all()

@@ -171,7 +171,7 @@ def outcomes(
             out[i, j] = min(max(raw[j, i] / norm[1, j] + norm[0, j], bounds[0, j]), bounds[1, j])
             depth = min(depth, min(out[i, j] - fence[0, j], fence[1, j] - out[i, j]) * norm[1, j])
         out[i, n] = min(max(raw[observed, i], bounds[0, observed]), bounds[1, observed])
-        logit = raw[observed + 1, i] - STEEPNESS * max(depth, 0)
+        logit = raw[observed + 1, i] - STEEPNESS * np.maximum(depth, 0)
         out[i, n + 1] = 1 / (1 + np.exp(-logit)) if logit > -12 else 0
         out[i, n] += prize * out[i, n + 1]
     return out

@@ -18,10 +18,9 @@ from rmworld_gym.planning.task import Task, Trajectory
 
 DISCOUNT = 0.99
 LANDMARKS, POOL = 192, 2000  # chosen from at most so many states
-PLANS, STEPS = 12, 10  # from each landmark
+PLANS, STEPS = 12, 20  # from each landmark
 SWEEPS = 30
 FLAT = 0.15  # the state's effect on the reward, in its spreads, under which a plan has nothing to climb
-WIDTH = 0.6  # of the kernel, in distances between neighbouring landmarks
 
 
 class Value(NamedTuple):
@@ -29,7 +28,7 @@ class Value(NamedTuple):
     """(L, n), from `origin` and in `units`."""
     origin: np.ndarray
     units: np.ndarray
-    """(n,): the kernel's width along each entry of the state."""
+    """(n,): the kernel's width, which is the gap between landmarks. A narrower one traps plans."""
     values: np.ndarray
     """(L,)"""
 
@@ -58,7 +57,7 @@ def imagine(task: Task, seen: np.ndarray, rng: np.random.Generator) -> Value:
     scale = task.model.state_scale.astype(np.float32)
     seen = seen[rng.permutation(len(seen))[:POOL]]
     rows, gap = _spread_out(seen / scale, LANDMARKS)
-    starts, origin, units = seen[rows], seen.mean(axis=0), np.float32(WIDTH * gap) * scale
+    starts, origin, units = seen[rows], seen.mean(axis=0), np.float32(gap) * scale
     value = Value((starts - origin) / units, origin, units, np.zeros(len(rows), np.float32))
 
     middle = np.tile(task.action_bounds.mean(axis=0), (STEPS, 1))
