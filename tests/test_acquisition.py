@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from rmworld_gym.acquisition.scores import choose, relevance, variance_drop
 from rmworld_gym.models.head import BayesianHead
+from rmworld_gym.models.sketched_head import SketchedHead
 from rmworld_gym.wrappers import DecisionWeightedAdmission
 
 seeds = given(st.integers(0, 2**31))
@@ -105,3 +106,62 @@ def test_a_full_buffer_stays_full_and_keeps_its_links_right():
     np.testing.assert_array_equal(before >= 0, np.isin(buffer["step"] - 1, buffer["step"]))
     np.testing.assert_array_equal(buffer["next_obs"][before[before >= 0]], buffer["obs"][before >= 0])
     assert buffer["step"].min() < 200  # the oldest are not simply dropped
+
+
+def test_the_posterior_stays_positive_definite_and_exact_over_100_000_updates():
+    rng, head = np.random.default_rng(0), BayesianHead(FEATURES, 1, PRIOR)
+    features = rng.normal(size=(100_000, FEATURES)) * np.logspace(-3, 3, FEATURES)
+    for phi in features:
+        head.update(phi, np.zeros(1))
+    precision = features.T @ features + PRIOR * np.eye(FEATURES)
+    np.testing.assert_allclose(head.root.T @ precision @ head.root, np.eye(FEATURES), atol=1e-6)
+
+
+@seeds
+@quick
+def test_costs_divide_the_score_and_bound_the_batch(seed):
+    rng, labels, root, M, variance = case(seed)
+    candidates, costs, added, left = rng.normal(size=(10, FEATURES)), rng.uniform(0.5, 2, 10), [], 4.0
+
+    def gain(i):
+        before = np.vstack([labels, candidates[added]])
+        return (variance(before) - variance(np.vstack([before, candidates[i]]))) / costs[i]
+
+    while affordable := [i for i in range(10) if i not in added and costs[i] <= left]:
+        added.append(max(affordable, key=gain))
+        left -= costs[added[-1]]
+    assert choose(candidates, root, M, 4, costs=costs).tolist() == added
+
+
+@pytest.mark.parametrize("rank", [0, 2, FEATURES])
+def test_a_sketched_posterior_keeps_each_precision_and_is_exact_at_full_rank(rank):
+    rng, head = np.random.default_rng(0), SketchedHead(FEATURES, OUTPUTS, PRIOR, rank)
+    features, targets = rng.normal(size=(40, FEATURES)), rng.normal(size=(40, OUTPUTS))
+    head.fit(features[:30], targets[:30])
+    for phi, target in zip(features[30:], targets[30:]):
+        head.update(phi, target)
+    exact, root = features.T @ features + PRIOR * np.eye(FEATURES), head.whiten(np.eye(FEATURES))
+    np.testing.assert_allclose(head.colour(np.eye(FEATURES)), root, atol=1e-12)
+    precision = np.linalg.inv(root @ root.T)
+    np.testing.assert_allclose(np.diag(precision), np.diag(exact))
+    assert np.allclose(precision, exact) == (rank == FEATURES)
+    assert np.allclose(head.mean, np.linalg.solve(exact, features.T @ targets)) == (rank == FEATURES)
+
+
+def test_selected_steps_keep_their_spacing_in_time():
+    steps = np.sort(stream(320, admit_fraction=0.2, spacing_steps=4).buffer["step"])
+    assert len(steps) > 50 and np.diff(steps).min() >= 4
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({"features": np.ones((4, 2))}, r"must be \(candidates, 3\)"),
+        ({"features": np.full((4, 3), np.nan)}, "finite"),
+        ({"costs": [1, 2]}, "one for each candidate"),
+        ({"costs": -1}, "0 or more"),
+    ],
+)
+def test_the_scorer_names_bad_input(arguments, cause):
+    with pytest.raises(ValueError, match=cause):
+        choose(**{"features": np.ones((4, 3)), "root": np.eye(3), "M": np.eye(3), "budget": 2} | arguments)

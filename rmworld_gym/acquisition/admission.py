@@ -146,8 +146,10 @@ class Admission:
                 self._sampling.fit(self._learner.buffer, scarce=True)
 
     def _drawn(self, task: Task, rng: np.random.Generator) -> Task:
-        sampled = self._sampling and self.settings.sampled_plans
-        return replace(task, model=self._sampling.sampled(rng)) if self._sampling and sampled else task
+        if not ((model := self._sampling) and self.settings.sampled_plans):
+            return task
+        change = model.head.colour(rng.standard_normal(model.head.mean.shape)) @ model.noise_root.T
+        return replace(task, model=model.shifted(change))
 
     def _note_rollout(self, task: Task, path: Trajectory) -> None:
         slopes = return_slopes(task, path) if self.settings.sensitivity == "return" else None

@@ -53,7 +53,7 @@ class Focus:
         )
         if not isinstance(model, Sampling) or (rollout < 0).all():
             return features * np.sqrt(weights / len(weights))[:, None]
-        slopes = self._slopes[: self.count] * model.output_scale @ model.noise_root
+        slopes = self._slopes[: self.count] @ model.noise_root
         members = [rollout == each for each in np.unique(rollout[rollout >= 0])]
         return np.vstack(
             [

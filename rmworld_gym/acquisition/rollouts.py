@@ -5,19 +5,22 @@ plant explode. With A, B and the reward's slopes at each step, the return's slop
 
     p[t] = r_x + K' r_u + (A + B K)' p[t + 1],
 
-so its slope in the outputs of step t, the next state and the reward, is (p[t + 1], 1).
+so its slope in the outcome of step t, the next state and the reward, is (p[t + 1], 1).
 """
+
+from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
-from rmworld_gym.models.protocol import END
+from rmworld_gym.models.protocol import END, Sampling
 from rmworld_gym.planning.linearise import jacobians
 from rmworld_gym.planning.planner import Outlook, Round
 from rmworld_gym.planning.settings import PolicySettings
 from rmworld_gym.planning.task import Task, Trajectory
 
 LENGTH = 4  # of an imagined episode, in horizons
-NUDGE = 1e-2  # of the next state, in its spreads, for the slope of a given reward
+NUDGE = 1e-2  # of an output of the head, for finite differences
 
 
 def imagined_episode(
@@ -46,22 +49,20 @@ def followed(task: Task, path: Trajectory) -> Trajectory:
 
 
 def return_slopes(task: Task, path: Trajectory) -> np.ndarray:
-    """(N, n + 1): the slope of the summed reward in each step's predicted state and reward."""
-    (N, _), n, (low, high) = path.actions.shape, task.planned, task.action_bounds
-    F, slopes = jacobians(task, path)[:, :END], np.ones((N, n + 1))
-    gains = (
-        path.gains * ((path.actions > low) & (path.actions < high))[:, :, None]
-    )  # a clipped action is deaf
+    """(N, n + 1): the slope of the summed reward in each step's outputs of the head."""
+    model, n, (low, high) = cast(Sampling, task.model), task.planned, task.action_bounds
+    F, slopes = jacobians(task, path)[:, :END], np.ones((len(path.actions), n + 1))
+    gains = path.gains * ((path.actions > low) & (path.actions < high))[:, :, None]  # none where clipped
     closed = F[:, :, :n] + F[:, :, n:] @ gains
     slopes[-1, :n] = 0
-    for t in range(N - 1, 0, -1):
+    for t in range(len(slopes) - 1, 0, -1):
         slopes[t - 1, :n] = slopes[t] @ closed[t]
-    if task.reward is not None:  # the model's reward is unused, and the given one may read the next state
-        slopes[:, -1] = 0
-        for i, nudge in enumerate(np.diag(NUDGE * task.model.state_scale).astype(np.float32)):
-            up, down = (
-                task.reward(path.states[:-1], path.actions, path.states[1:] + side)
-                for side in (nudge, -nudge)
-            )
-            slopes[:, i] += (up - down)[:, 0] / (2 * nudge[i])
-    return slopes
+
+    def outcomes(nudge: np.ndarray) -> np.ndarray:
+        change = np.zeros_like(model.head.mean)
+        change[-1] = nudge
+        return replace(task, model=model.shifted(change)).outcomes(path.states[:-1], path.actions)[:, :END]
+
+    # An output reaches the outcome through the model's identities and bounds, and through any given reward.
+    through = np.array([outcomes(nudge) - outcomes(-nudge) for nudge in NUDGE * np.eye(n + 1)]) / (2 * NUDGE)
+    return np.einsum("kto,to->tk", through, slopes)

@@ -68,7 +68,8 @@ class Results:
         """A row for each evaluation of each run, with any diagnostics of its own."""
         rows = [(*which, *asdict(point).values()) for which, run in self.runs.items() for point in run.curve]
         frame = pd.DataFrame(rows, columns=[*RUN, *(each.name for each in fields(Point))])
-        return frame.join(pd.DataFrame(frame.pop("diagnostics").tolist()), rsuffix="_own")
+        own = pd.DataFrame(frame.pop("diagnostics").tolist())
+        return frame.join(own.rename(columns={name: f"own_{name}" for name in frame}))
 
     @cached_property
     def episodes(self) -> pd.DataFrame:

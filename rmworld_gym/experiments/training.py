@@ -18,6 +18,7 @@ from stable_baselines3.common.monitor import Monitor
 from rmworld_gym.agents.baselines import BASELINES, make_baseline
 from rmworld_gym.agents.world_model import WorldModelAgent
 from rmworld_gym.experiments import pictures, run_folder
+from rmworld_gym.experiments.admission_log import admission_table, plot_admission
 from rmworld_gym.experiments.environments import make_env
 from rmworld_gym.experiments.evaluation import STEP_CAP, episode_seed, evaluate, is_violation
 from rmworld_gym.experiments.map_pictures import plot_maps
@@ -50,7 +51,7 @@ class Summary:
         cap = f", cut at {STEP_CAP:,} steps as the env has no time limit" if self.capped else ""
         found, probes = (
             self.violations,
-            f", with probes that cost {self.query_cost:.0f}" * bool(self.query_cost),
+            f", with queries that cost {self.query_cost:.0f}" * bool(self.query_cost),
         )
         over = f"over {self.episodes} episodes{cap}"
         lines = [
@@ -102,6 +103,11 @@ def train(settings: RunSettings, folder: Path, tensorboard: bool = False) -> Sum
         agent.logger.close()
         agent.get_env().close()
     pictures.plot_learning(episodes.rows, settings.env, folder / run_folder.CURVE)
+    if isinstance(agent, WorldModelAgent) and len(table := admission_table(agent.admission.core.log)):
+        run_folder.write_text(
+            folder / run_folder.ADMISSION_TABLE, table.to_csv(index=False, float_format="%.6g").strip()
+        )
+        plot_admission(agent.admission.core.log, folder / run_folder.ADMISSION)
     policy = _load(settings, folder)
     summary = _summarise(policy, settings, agent.num_timesteps)
     run_folder.write_text(folder / run_folder.RESULT, json.dumps(asdict(summary), indent=1))

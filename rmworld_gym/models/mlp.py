@@ -67,21 +67,13 @@ class MlpModel:
         return network.features(states, actions, *self._backbone).T
 
     @property
-    def output_scale(self) -> np.ndarray:
-        return self._targets[1]
-
-    @property
     def noise_root(self) -> np.ndarray:
         return np.linalg.cholesky(self.head.noise + self._doubt * np.eye(self.obs_size + 1))
 
-    def sampled(self, rng: np.random.Generator) -> Self:
-        return self.shifted(self.head.colour(rng.standard_normal(self.head.mean.shape)) @ self.noise_root.T)
-
     def shifted(self, change: np.ndarray) -> Self:
-        """A copy to plan with, with `change` added to the head's mean."""
         twin = copy.copy(self)
         twin._readout = self._readout.copy()
-        twin._readout[:-1] += (change * self.output_scale).T
+        twin._readout[:-1] += (change * self._targets[1]).T
         return twin
 
     def learn(self, buffer: Buffer, rows: np.ndarray) -> None:

@@ -89,17 +89,12 @@ class Sampling(WorldModel, Protocol):
     """A learning model whose head predicts the change of state and the reward, and can be drawn from."""
 
     @property
-    def output_scale(self) -> np.ndarray:
-        """(n + 1,): the size of a unit of each of the head's outputs."""
-        ...
-
-    @property
     def noise_root(self) -> np.ndarray:
         """A square root of the covariance of the head's noise."""
         ...
 
-    def sampled(self, rng: np.random.Generator) -> Dynamics:
-        """A copy to plan with, whose head is drawn from the posterior."""
+    def shifted(self, change: np.ndarray) -> Dynamics:
+        """A copy to plan with, with `change` added to the head's mean. The last feature is a constant 1."""
         ...
 
     def fit(self, buffer: Buffer, scarce: bool = False) -> None:
