@@ -70,7 +70,7 @@ class Admission:
     ):
         self.model, self.settings, self._seed, self._calibrate = model, settings, seed, calibrate
         self.seen = self._selected = self._last_selected = 0
-        self.query_cost = 0.0
+        self.query_cost, self.lanes = 0.0, 1
         self.log: deque[Batch] = deque(maxlen=LOGGED)
         self._pending = buffer.emptied()
         self._focus = Focus(len(model.state_scale), buffer["action"].shape[1], importance)
@@ -101,7 +101,7 @@ class Admission:
         if not self._learner.has_memory:
             self._focus.add(transition.obs[None], transition.action[None])
         self.seen += 1
-        if in_block(self.seen, self._block_share, self._block):
+        if in_block(math.ceil(self.seen / self.lanes), self._block_share, self._block):
             if self._calibrate:
                 self._calibrate(transition)
             self._learner.learn([transition])
@@ -164,7 +164,9 @@ class Admission:
             self._learner.learn(ends.label(ends.offer()))
             self.log.append(Batch.unscored(self.seen, "ending", ends.offer(), len(pending)))
         self._selected += ended
-        apart = pending["step"] >= self._last_selected + settings.spacing_steps * (self._last_selected > 0)
+        apart = np.abs(pending["step"] - self._last_selected) >= settings.spacing_steps * (
+            self._last_selected > 0
+        )
         if count > ended and len(rows := np.flatnonzero(~pending["terminated"] & apart)):
             batch = acquire(
                 Window(pending, rows), self._learner, settings, count - ended, self._rng(0), self.seen

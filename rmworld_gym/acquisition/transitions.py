@@ -9,7 +9,7 @@ from rmworld_gym.acquisition.focus import Focus
 from rmworld_gym.acquisition.scores import Candidates, spend
 from rmworld_gym.acquisition.selection import Offer
 from rmworld_gym.acquisition.settings import AdmissionSettings
-from rmworld_gym.models.buffer import Buffer, Transition
+from rmworld_gym.models.buffer import LANE, Buffer, Transition
 from rmworld_gym.models.protocol import Bootstrap, Sampling, WorldModel
 
 EVICTED = 16  # labels that leave a large buffer at a time
@@ -82,7 +82,7 @@ class TransitionLearner:
     def _evict(self, count: int) -> None:
         buffer, method = self.buffer, self._settings.acquisition
         if self.has_memory:  # a gap would cut the context of the steps after it, so the oldest leave
-            buffer.remove(np.argpartition(buffer["step"], count)[:count])
+            buffer.remove(np.argpartition(buffer["step"] % LANE, count)[:count])
             return
         rng = np.random.default_rng([self._seed, self.labels, len(buffer)])
         sample = rng.choice(len(buffer), min(EVICTION_SAMPLE, len(buffer)), replace=False)

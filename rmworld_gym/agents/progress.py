@@ -1,6 +1,6 @@
 """What the agent tells SB3's callbacks and logger while it learns."""
 
-from typing import TYPE_CHECKING, Any, SupportsFloat, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from stable_baselines3.common.callbacks import (
@@ -10,6 +10,9 @@ from stable_baselines3.common.callbacks import (
     ProgressBarCallback,
 )
 from stable_baselines3.common.type_aliases import MaybeCallback
+
+from rmworld_gym.agents.episode import Episode
+from rmworld_gym.agents.lanes import Step
 
 if TYPE_CHECKING:
     from rmworld_gym.agents.world_model import WorldModelAgent
@@ -23,42 +26,27 @@ def as_callback(agent: "WorldModelAgent", callback: MaybeCallback, progress_bar:
     return listener
 
 
-class Progress:
-    """Sums up the running episode, and logs a row when it ends."""
-
-    def start_episode(self) -> None:
-        self._reward, self._length, self._violations = 0.0, 0, 0
-
-    def step(
-        self,
-        agent: "WorldModelAgent",
-        listener: BaseCallback,
-        obs: Any,
-        action: np.ndarray,
-        reward: SupportsFloat,
-        violated: bool,
-        done: bool,
-        info: dict[str, Any],
-    ) -> None:
-        self._reward += float(reward)
-        self._length += 1
-        self._violations += violated
-        # The names and batch axis of SB3's own loop, which its callbacks read.
-        values = {"new_obs": obs, "actions": action, "rewards": reward, "dones": done}
-        listener.update_locals(
-            {name: np.array([value]) for name, value in values.items()} | {"infos": [info]}
-        )
-        if not done:
-            return
-        row = {
-            "time/total_timesteps": agent.num_timesteps,
-            "rollout/return": self._reward,
-            "rollout/length": self._length,
-            "rollout/violations": self._violations,
-            "train/labels": agent.num_labels,
-        }
-        for name, value in (
-            row | {f"train/{name}": value for name, value in agent.diagnostics().items()}
-        ).items():
-            agent.logger.record(name, value)
-        agent.logger.dump(agent.num_timesteps)
+def report(
+    agent: "WorldModelAgent", listener: BaseCallback, episode: Episode, step: Step, action: Any
+) -> None:
+    """Show a step to the callbacks, and log a row if it ends its episode."""
+    done = step.terminated or step.truncated
+    # The names and batch axis of SB3's own loop, which its callbacks read.
+    values = {"new_obs": episode.obs, "actions": action, "rewards": step.reward, "dones": done}
+    listener.update_locals(
+        {name: np.array([value]) for name, value in values.items()} | {"infos": [step.info]}
+    )
+    if not done:
+        return
+    row = {
+        "time/total_timesteps": agent.num_timesteps,
+        "rollout/return": episode.reward,
+        "rollout/length": episode.length,
+        "rollout/violations": episode.violations,
+        "train/labels": agent.num_labels,
+    }
+    for name, value in (
+        row | {f"train/{name}": value for name, value in agent.diagnostics().items()}
+    ).items():
+        agent.logger.record(name, value)
+    agent.logger.dump(agent.num_timesteps)

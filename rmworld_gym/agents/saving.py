@@ -9,6 +9,7 @@ import numpy as np
 
 from rmworld_gym.agents import stored_spaces
 from rmworld_gym.agents.checkpoint import read_checkpoint, write_checkpoint
+from rmworld_gym.agents.lanes import lanes_of
 from rmworld_gym.envs.limits import Limits
 from rmworld_gym.envs.radio.scenario import Scenario
 from rmworld_gym.wrappers.declared import declared_limits
@@ -57,15 +58,13 @@ def save(agent: "WorldModelAgent", path: str | os.PathLike[str]) -> None:
         "seed": agent.seed,
         "settings": asdict(agent.settings),
         "own_parts": agent.own_parts,
-        "clock": agent.admission.clock,
+        "clock": agent.admission.clocks[0],
         "scenario": agent.scenario and agent.scenario.plain(),
     }
     write_checkpoint(path, description, groups)
 
 
-def load(
-    kind: type[Agent], path: str | os.PathLike[str], env: str | gym.Env | None, changes: dict[str, Any]
-) -> Agent:
+def load(kind: type[Agent], path: str | os.PathLike[str], env: Any, changes: dict[str, Any]) -> Agent:
     description, groups = read_checkpoint(path)
     try:
         if missing := [name for name in description["own_parts"] if name not in changes]:
@@ -77,8 +76,9 @@ def load(
             stored_spaces.rebuild(description.get(name, stored_spaces.BOX), groups.get(name, {}))
             for name in SPACES
         ]
-        env = gym.make(env) if isinstance(env, str) else env
-        env = _NoEnv(spaces[0], spaces[1], description.get("scenario")) if env is None else env
+        given = gym.make(env) if isinstance(env, str) else env
+        given = _NoEnv(spaces[0], spaces[1], description.get("scenario")) if given is None else given
+        env = lanes_of(given).single
         layouts = [stored_spaces.describe(space, {}) for space in (env.observation_space, spaces[0])]
         if layouts[0] != layouts[1] or env.action_space != spaces[1]:
             raise ValueError(
@@ -88,14 +88,14 @@ def load(
         saved = description["settings"] | {"seed": description["seed"]}
         if "limits" in groups and "limits" not in changes:
             saved["limits"] = _with_declared(Limits(**groups["limits"]), env)
-        agent = kind(env, **saved | changes)
+        agent = kind(given, **saved | changes)
         if description.get("scenario") and not (
             agent.scenario and agent.scenario.shares_map(description["scenario"])
         ):
             raise ValueError(f"{path} was learned for other users, or another area, height or channel")
         for name, part in _parts(agent).items():
             part.load_state_dict(groups.get(name, {}))
-        agent.admission.clock = description["clock"]
+        agent.admission.clocks[0] = description["clock"]
     except (KeyError, RuntimeError) as error:
         raise ValueError(f"{path} is damaged, or does not fit the settings given: {error}") from error
     return agent

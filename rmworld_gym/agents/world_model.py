@@ -8,13 +8,16 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.type_aliases import MaybeCallback
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+from stable_baselines3.common.vec_env import VecEnv
 
+from rmworld_gym.acquisition.admission import Admission
 from rmworld_gym.acquisition.settings import AdmissionSettings
 from rmworld_gym.agents import saving
+from rmworld_gym.agents.episode import Episode
 from rmworld_gym.agents.exploration import Explorer
+from rmworld_gym.agents.lanes import Step, as_vec_env, lanes_of
 from rmworld_gym.agents.model_choice import choose_model
-from rmworld_gym.agents.progress import Progress, as_callback
+from rmworld_gym.agents.progress import as_callback, report
 from rmworld_gym.agents.queries import Queries
 from rmworld_gym.agents.settings import AgentSettings
 from rmworld_gym.models.buffer import Transition
@@ -30,7 +33,7 @@ REFRESH_EVERY = 16  # calibration steps between two estimates of the residuals' 
 
 
 class WorldModelAgent:
-    """Learns a model of `env` (an id or an env) from few steps, and plans with it.
+    """Learns a model of `env` (an id, an env or a vector env) from few steps, and plans with it.
 
     `limits` is (low, high) on the observation, or g(obs, action) <= 0 in torch; by default the env's own.
     `reward` and `terminated` are learned, unless given as f(obs, action, next_obs) on torch batches.
@@ -41,7 +44,7 @@ class WorldModelAgent:
 
     def __init__(
         self,
-        env: str | gym.Env,
+        env: str | gym.Env | gym.vector.VectorEnv | VecEnv,
         seed: int = 0,
         *,
         model: str | WorldModel = "auto",
@@ -58,9 +61,8 @@ class WorldModelAgent:
             )
         if not isinstance(seed, int | np.integer) or seed < 0:
             raise ValueError(f"seed must be a whole number, 0 or more; got {seed!r}")
-        env = gym.make(env) if isinstance(env, str) else env
-        if not isinstance(env, gym.Env):
-            raise ValueError(f"env must be an id or a single gymnasium.Env; got a {type(env).__name__}")
+        self._lanes = lanes_of(env)
+        env = self._lanes.single
         self.seed, self.observation_space, self.action_space = (
             int(seed),
             env.observation_space,
@@ -95,11 +97,12 @@ class WorldModelAgent:
         )
         self.queries = Queries(source, self.settings.query_budget, self.admission, self.policy, self.seed)
         self.logger = Logger(None, [])
-        self._progress = Progress()
         self.explorer = Explorer(self.policy, self.model, self.settings.exploration, self.seed)
-        self._obs: Any = None
-        self._memory: Memory | None = None
-        self._calibrated_step = self._promised_until = -1
+        if isinstance(self.admission.core, Admission):
+            self.admission.core.lanes = self._lanes.count
+        self._episodes: dict[int, Episode] = {}
+        self._observed: Episode | None = None  # the one that `observe` is being told of
+        self._current: Episode  # the one whose step is being admitted
 
     @property
     def num_timesteps(self) -> int:
@@ -132,36 +135,34 @@ class WorldModelAgent:
             raise ValueError(f"total_timesteps must be 0 or more; got {total_timesteps}")
         if self.queries.due:
             self.query(self.queries.due)
-        if new_episode:
-            self._obs = None
+        if new_episode or self._observed:
+            self._restart()
+        end = self.num_timesteps + int(total_timesteps)
         listener = as_callback(self, callback, progress_bar)
-        listener.on_training_start({"total_timesteps": self.num_timesteps + total_timesteps}, {})
+        listener.on_training_start({"total_timesteps": end}, {})
         try:
-            for _ in range(int(total_timesteps)):
-                obs, self._obs = self._obs, None  # if this step fails, the next call starts a new episode
-                if obs is None:
-                    self.admission.reset(seed=self._reset_seed())
-                    obs = self.admission.obs
-                    self._memory = None
-                    self._progress.start_episode()
-                action = self._explore(obs)
-                # Admission scores the transition, has it calibrate the policy if its turn has come, and
-                # fits the model to what it admits.
-                obs, reward, terminated, truncated, info = self.admission.step(action)
-                violated = self._adapt(self.admission.obs, info.get("cost", 0) > 0)
-                self._obs = None if terminated or truncated else self.admission.obs
-                self._progress.step(
-                    self, listener, obs, action, reward, violated, terminated or truncated, info
-                )
-                if not listener.on_step():
-                    break
+            going_on = True
+            while going_on and self.num_timesteps < end:
+                actions = self._explore()
+                for step in self._lanes.step(actions):
+                    episode = self._episodes[step.lane]
+                    # Admission scores the transition, has it calibrate the policy if its turn has come, and
+                    # fits the model to what it admits.
+                    self._take(episode, step, actions[step.lane])
+                    report(self, listener, episode, step, actions[step.lane])
+                    if step.terminated or step.truncated:
+                        del self._episodes[step.lane]
+                    going_on &= listener.on_step()
+        except BaseException:
+            self._restart()
+            raise
         finally:
             listener.on_training_end()
         return self
 
     def query(self, budget: float) -> Self:
         """Spend `budget` on labels from the source, or else from the env's simulator. It takes no steps."""
-        self._obs = None
+        self._restart()
         self.queries.spend(budget)
         with one_thread():
             self.explorer.look_ahead(self.admission.buffer, max(self.num_timesteps, self.num_labels))
@@ -201,26 +202,25 @@ class WorldModelAgent:
 
         The radio model finds the rates of served links in `info`.
         """
-        last_step, self._obs = self.admission.clock, None
-        transition = self.admission.check(
-            self.admission.flat(obs, f"the observation at step {self.num_timesteps + 1}"),
-            action,
-            reward,
-            next_obs,
-            terminated,
+        flat = self.admission.flat(obs, f"the observation at step {self.num_timesteps + 1}")
+        if self._observed is None or not np.array_equal(flat, self._observed.obs):
+            self._observed = Episode(flat)
+        episode, taken = (
+            self._observed,
+            self.policy.actions.flat(action, f"the action at step {self.num_timesteps + 1}"),
         )
         with one_thread():
-            memory = self._memory if transition.step == last_step + 1 else None
-            self._memory = self._advice(transition.obs, memory)._replace(action=transition.action)
-        self.admission.offer(transition, truncated, info or {})
-        self._adapt(transition.next_obs, reported=False)
+            episode.memory = self._advice(episode)._replace(action=taken)
+        self._take(episode, Step(0, next_obs, reward, terminated, truncated, info or {}), action)
+        if terminated or truncated:
+            self._observed = Episode(flat[:0])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the settings, model, buffer and calibration to a zip, atomically."""
         saving.save(self, path)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], env: str | gym.Env | None = None, **changes: Any) -> Self:
+    def load(cls, path: str | os.PathLike[str], env: Any = None, **changes: Any) -> Self:
         """Read a checkpoint. Without `env` the agent can predict and observe, but not `learn`.
 
         `changes` replace saved settings, and give back any functions or model of your own.
@@ -236,45 +236,71 @@ class WorldModelAgent:
         self.logger = logger
 
     def get_env(self) -> VecEnv:
-        return DummyVecEnv([lambda: self.admission.env])
+        return as_vec_env(self._lanes)
 
     def get_vec_normalize_env(self) -> None:
         return None
 
-    def _explore(self, obs: np.ndarray) -> np.ndarray:
-        with one_thread():
-            self._memory = self.explorer.dithered(self._advice(obs, self._memory), self.num_timesteps)
-        return self.policy.actions.in_space(self._memory.action)
+    def _restart(self) -> None:
+        self._episodes, self._observed = {}, None
+        self._lanes.forget()
 
-    def _advice(self, obs: np.ndarray, last: Memory | None) -> Memory:
+    def _explore(self) -> list[Any]:
+        """Each lane's next action, after starting the episodes that are due."""
+        lanes, actions = range(self._lanes.count), self.policy.actions
+        if waiting := [lane for lane in lanes if lane not in self._episodes]:
+            name = f"the observation of the reset after step {self.num_timesteps}"
+            for lane, obs in self._lanes.start(waiting, self._reset_seed()).items():
+                self._episodes[lane] = Episode(self.admission.flat(obs, name))
+        chosen = {}
+        with one_thread():
+            for lane, episode in self._episodes.items():
+                episode.memory = self.explorer.dithered(self._advice(episode), self.num_timesteps, lane)
+                chosen[lane] = actions.in_space(episode.memory.action)
+        return [chosen.get(lane) for lane in lanes]
+
+    def _advice(self, episode: Episode) -> Memory:
         """Plan, and show admission where the plan leads."""
-        self.explorer.look_ahead(self.admission.buffer, self.num_timesteps)
-        memory = self.policy.act(obs, last, bonus=self.explorer.bonus(self.num_timesteps))
+        self.explorer.look_ahead(self.admission.buffer, max(self.num_timesteps, self.num_labels))
+        memory = self.policy.act(episode.obs, episode.memory, bonus=self.explorer.bonus(self.num_timesteps))
         if self.model.fits:
             self.admission.core.note_plan(self.policy.task, memory.course.path)
-            if memory.course.feasible:
-                self._promised_until = self.admission.clock + self.settings.horizon
+            episode.promised = self.settings.horizon if memory.course.feasible else episode.promised
         return memory
+
+    def _take(self, episode: Episode, step: Step, action: Any) -> None:
+        """Learn from a step. If it broke a limit that a plan had promised to keep, the inflation rises."""
+        assert episode.memory is not None
+        self._current = episode
+        transition = self.admission.check(
+            episode.obs, action, step.reward, step.next_obs, step.terminated, step.lane
+        )
+        self.admission.offer(transition, step.truncated, step.info)
+        reported = bool(np.any(np.asarray(step.info.get("cost", 0)) > 0))
+        violated = reported or self.policy.violates(episode.memory, transition.next_obs)
+        if episode.promised > 0:
+            self.policy.calibration.adapt(violated)
+        episode.obs, episode.promised, episode.length = (
+            transition.next_obs,
+            episode.promised - 1,
+            episode.length + 1,
+        )
+        episode.reward, episode.violations = episode.reward + transition.reward, episode.violations + violated
 
     def _calibrate(self, transition: Transition) -> None:
         if not self.model.fits:
             return
-        policy = self.policy
-        residual = policy.perceive(transition.next_obs, self._memory)[1][: policy.disturbed]
-        policy.residuals.add(residual, transition.step == self._calibrated_step + 1)
-        self._calibrated_step = transition.step
+        policy, episode = self.policy, self._current
+        residual = policy.perceive(transition.next_obs, episode.memory)[1][: policy.disturbed]
+        (last_step, previous), episode.calibrated = (
+            episode.calibrated,
+            (transition.step, policy.residuals.count),
+        )
+        policy.residuals.add(residual, transition.step == last_step + 1, previous)
         if policy.residuals.count % REFRESH_EVERY == 0:
             policy.refresh()
             # Limits that an earlier, poorer model broke say less and less about this one.
             policy.calibration.boost *= 1 - REFRESH_EVERY / policy.residuals.count
-
-    def _adapt(self, next_obs: Any, reported: bool) -> bool:
-        """Whether the step broke a limit. If a plan had promised otherwise, the inflation rises."""
-        assert self._memory is not None
-        violated = bool(reported) or self.policy.violates(self._memory, next_obs)
-        if self.admission.clock <= self._promised_until:
-            self.policy.calibration.adapt(violated)
-        return violated
 
     def _reset_seed(self) -> int:
         """The agent's seed at first; then one tied to the step, so that a loaded agent sees new starts."""

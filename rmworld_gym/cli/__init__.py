@@ -10,14 +10,21 @@ from typing import Any
 import tyro
 
 from rmworld_gym.cli.compare import Compare
+from rmworld_gym.cli.diagnose import Diagnose
 from rmworld_gym.cli.evaluate import Evaluate
 from rmworld_gym.cli.survey import Survey
 from rmworld_gym.cli.train import Train
 
 
-def _parse(arguments: Sequence[str] | None) -> Train | Evaluate | Compare | Survey:
+def _parse(arguments: Sequence[str] | None) -> Train | Evaluate | Diagnose | Compare | Survey:
     """Parse with tyro, and cut the panel that it draws for a mistake down to the line that names it."""
-    commands: dict[str, Any] = {"train": Train, "evaluate": Evaluate, "compare": Compare, "survey": Survey}
+    commands: dict[str, Any] = {
+        "train": Train,
+        "evaluate": Evaluate,
+        "diagnose": Diagnose,
+        "compare": Compare,
+        "survey": Survey,
+    }
     try:
         with redirect_stderr(io.StringIO()) as panel:
             return tyro.extras.subcommand_cli_from_dict(commands, prog="rmworld", args=arguments)

@@ -18,7 +18,7 @@ SETTINGS, CHECKPOINT, STATISTICS, RESULT = (
     "result.json",
 )
 CURVE, ANIMATION, PLAN, MAPS = "learning_curve.png", "result.gif", "plan.png", "maps.png"
-ADMISSION_TABLE, ADMISSION = "admission.csv", "admission.png"
+ADMISSION_TABLE, ADMISSION, DIAGNOSIS = "admission.csv", "admission.png", "diagnosis.png"
 LIBRARIES = ("rmworld_gym", "gymnasium", "mujoco", "numba", "numpy", "scipy", "stable_baselines3", "torch")
 
 

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+LANE = 2**48  # between the step numbers of two envs that run side by side
+
 
 class Transition(NamedTuple):
     obs: np.ndarray

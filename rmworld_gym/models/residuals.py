@@ -36,9 +36,10 @@ class ResidualLog:
         self._known = np.zeros(MOST, np.int64)
         self._size = size
 
-    def add(self, residual: np.ndarray, follows_last: bool) -> None:
-        row, last = self.count % MOST, (self.count - 1) % MOST
-        known = min(self._known[last] + 1, LAGS) if follows_last and self.count else 0
+    def add(self, residual: np.ndarray, follows: bool, previous: int | None = None) -> None:
+        """If it `follows` another, that is the one numbered `previous`, by default the last."""
+        row, last = self.count % MOST, (self.count - 1 if previous is None else previous) % MOST
+        known = min(self._known[last] + 1, LAGS) if follows and self.count else 0
         self._rows[row] = np.concatenate([residual, self._rows[last, : -self._size] * (known > 0)])
         self._known[row] = known
         self.count += 1

@@ -9,7 +9,7 @@ import numpy as np
 from rmworld_gym.acquisition.admission import Admission
 from rmworld_gym.acquisition.links import LinkAdmission
 from rmworld_gym.acquisition.settings import AdmissionSettings
-from rmworld_gym.models.buffer import Buffer, Transition
+from rmworld_gym.models.buffer import LANE, Buffer, Transition
 from rmworld_gym.models.ensemble import bootstrap
 from rmworld_gym.models.mlp import MlpModel
 from rmworld_gym.models.protocol import LinkModel, WorldModel
@@ -62,17 +62,18 @@ class DecisionWeightedAdmission(gym.Wrapper, gym.utils.RecordConstructorArgs):
             if isinstance(self.model, LinkModel)
             else Admission(self.model, self.buffer, *shared)
         )
-        self.clock = 0
+        self.clocks: dict[int, int] = {0: 0}
+        """The number of each lane's last step."""
         self.obs: np.ndarray | None = None
         """The last observation, flat."""
-        self._leads_to: np.ndarray | None = None
+        self._leads_to: dict[int, np.ndarray] = {}
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         obs, info = self.env.reset(seed=seed, options=options)
         self.obs = self.flat(obs, f"the observation of the reset after step {self.core.seen}")
-        self._leads_to = None
+        self._leads_to.clear()
         return obs, info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
@@ -89,23 +90,31 @@ class DecisionWeightedAdmission(gym.Wrapper, gym.utils.RecordConstructorArgs):
         return flat_observation(self.observation_space, observation, name)
 
     def check(
-        self, obs: np.ndarray, action: Any, reward: SupportsFloat, next_obs: Any, terminated: bool
+        self,
+        obs: np.ndarray,
+        action: Any,
+        reward: SupportsFloat,
+        next_obs: Any,
+        terminated: bool,
+        lane: int = 0,
     ) -> Transition:
         """Copy and number the next transition, from a `flat` observation, or say what is wrong with it."""
         at = f" at step {self.core.seen + 1}"
-        continues = self._leads_to is not None and bool((obs == self._leads_to).all())
+        clock = self.clocks.get(lane, lane * LANE + 2 * self.core.seen)
+        continues = np.array_equal(obs, self._leads_to.get(lane, ()))
         return Transition(
             obs,
             self._actions.flat(action, "the action" + at),
             float(finite_vector(reward, 1, "the reward" + at)[0]),
             self.flat(next_obs, "the next observation" + at),
             bool(terminated),
-            self.clock + (1 if continues else 2),
+            clock + (1 if continues else 2),
         )
 
     def offer(self, transition: Transition, truncated: bool, info: Mapping[str, Any]) -> None:
         """Offer what `check` returned for admission."""
-        self.clock = transition.step
-        self._leads_to = None if transition.terminated or truncated else transition.next_obs
+        lane = transition.step // LANE
+        self.clocks[lane] = transition.step
+        self._leads_to[lane] = np.empty(0) if transition.terminated or truncated else transition.next_obs
         with one_thread():
             self.core.offer(transition, info)

@@ -60,7 +60,7 @@ class AdmissionReplayBuffer(ReplayBuffer):
         for i, info in enumerate(infos):
             cut = bool(info.get("TimeLimit.truncated", False))
             seen = admission.flat(obs[i], f"the observation at step {admission.core.seen + 1}")
-            transition = admission.check(seen, action[i], reward[i], next_obs[i], done[i] and not cut)
+            transition = admission.check(seen, action[i], reward[i], next_obs[i], done[i] and not cut, lane=i)
             admission.offer(transition, cut, info)
         # SB3 samples from these arrays. Until something is admitted they hold the latest step.
         if not len(stored := admission.buffer):

@@ -17,6 +17,9 @@ class Spaces(gym.Env):
     def __init__(self, observation_space: gym.Space, action_space: gym.Space):
         self.observation_space, self.action_space = observation_space, action_space
 
+    def reset(self, **_: Any) -> Any:
+        raise ValueError("queries start from resets of a single env, and cannot use a vector env")
+
 
 def observation_size(space: gym.Space, structured: bool = False) -> int:
     """Only a structured model plans over part of the observation, and so can take one of any size."""

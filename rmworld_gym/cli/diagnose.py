@@ -1,0 +1,38 @@
+"""The `rmworld diagnose` command."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import tyro
+
+from rmworld_gym.experiments import run_folder
+from rmworld_gym.experiments.study import WORLD_MODEL
+
+
+@dataclass(frozen=True)
+class Diagnose:
+    """Check a run's world model on new episodes, say what may be wrong, and draw diagnosis.png."""
+
+    folder: tyro.conf.Positional[Path]
+    """A folder that `rmworld train` wrote."""
+    episodes: int = 3
+    """Episodes to check on."""
+
+    def run(self) -> None:
+        settings = run_folder.read_settings(self.folder)
+        if settings.agent != WORLD_MODEL:
+            raise ValueError(
+                f"{self.folder} is a run of {settings.agent}, which has no world model to diagnose"
+            )
+        from rmworld_gym.agents.world_model import WorldModelAgent
+        from rmworld_gym.experiments.diagnosis import diagnose
+        from rmworld_gym.experiments.environments import make_env
+
+        agent = WorldModelAgent.load(self.folder / run_folder.CHECKPOINT)
+        found = diagnose(
+            agent, partial(make_env, settings.env, settings.env_args), self.episodes, settings.seed
+        )
+        print(found)
+        found.plot(self.folder / run_folder.DIAGNOSIS)
+        print(f"Wrote {self.folder / run_folder.DIAGNOSIS}")

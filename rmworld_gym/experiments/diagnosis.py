@@ -1,0 +1,174 @@
+"""Why a run learns or fails to: its model against episodes that it has never seen."""
+
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+
+import gymnasium as gym
+import numpy as np
+from matplotlib.figure import Figure
+
+from rmworld_gym.agents.world_model import WorldModelAgent
+from rmworld_gym.envs.canvas import BODY, INK
+from rmworld_gym.experiments.evaluation import MAX_EPISODES, STEP_CAP, episode_seed
+from rmworld_gym.experiments.pictures import PathLike, save_figure
+from rmworld_gym.models.protocol import REWARD, WorldModel
+
+SHOWN = 3  # observed values whose rollouts are drawn
+POOR = 0.3  # an error, as a share of what there was to predict, past which plans suffer
+UNSEEN = 1.0  # a prediction's variance over the noise's, past which no label is near
+NOMINAL = 1.96  # deviations that hold 95% of Gaussian residuals
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    observed: np.ndarray
+    """(steps + 1, n): the first episode."""
+    predicted: np.ndarray
+    """(steps, horizon, n): from each of its steps, under the actions that followed; NaN past its end."""
+    errors: np.ndarray
+    """(horizon, n): the root mean square error so many steps ahead, in spreads of the state."""
+    unexplained: np.ndarray
+    """(n,): the one-step error, as a share of the one-step change."""
+    rewards: np.ndarray
+    """(2, steps): true and predicted."""
+    reward_error: float
+    """In spreads of the reward."""
+    leverages: np.ndarray
+    """The posterior's variance at each step, over the noise's; empty for a radio model."""
+    covered: float
+    """The share of residuals inside the calibrated 95% band."""
+
+    def findings(self) -> list[str]:
+        found, worst = [], int(self.unexplained.argmax())
+        if self.unexplained[worst] > POOR:
+            found.append(
+                f"obs[{worst}] is hard to predict. If more steps do not help, it is noisy or depends on "
+                "something unobserved: try model='gru', or observe more."
+            )
+        if self.errors[-1].max() > 1:
+            found.append(
+                "Rollouts leave the true path within the horizon. That is usual on an unstable plant; "
+                "if the return is poor too, train for longer."
+            )
+        if self.reward_error > POOR:
+            found.append("The reward is fitted poorly: pass reward=, or observe all that it depends on.")
+        elif not np.ptp(self.rewards[0]):
+            found.append(
+                "The reward never changed. If it should have, train for longer or raise exploration."
+            )
+        if len(self.leverages) and np.mean(self.leverages > UNSEEN) > 0.05:
+            found.append("The policy often goes where it has no labels: train for longer, or admit more.")
+        if self.covered < 0.85:
+            found.append(
+                "Residuals are larger than calibrated, so the risk may not hold: learn for longer here."
+            )
+        return found or [
+            "The model fits. If the return is poor, the reward may lie past the horizon: raise it."
+        ]
+
+    def __str__(self) -> str:
+        unseen = (
+            f"; {np.mean(self.leverages > UNSEEN):.0%} of steps are far from any label"
+            if len(self.leverages)
+            else ""
+        )
+        lines = [
+            f"one step   error {np.median(self.unexplained):.0%} of the change; "
+            f"worst {self.unexplained.max():.0%}, in obs[{self.unexplained.argmax()}]",
+            f"{len(self.errors):<3d} steps  worst error {self.errors[-1].max():.2f} spreads of the state",
+            f"reward     error {self.reward_error:.2f} of its spread",
+            f"coverage   the 95% band holds {self.covered:.0%} of residuals{unseen}",
+        ]
+        return "\n".join([*lines, *(f"- {finding}" for finding in self.findings())])
+
+    def plot(self, path: PathLike) -> None:
+        figure = Figure(figsize=(12, 6.4), layout="constrained")
+        top, (ahead, reward, known) = figure.subplots(2, SHOWN)
+        horizon, worst = len(self.errors), np.argsort(-self.errors[-1])[:SHOWN]
+        for panel, i in zip(top, worst):
+            panel.plot(self.observed[: 6 * horizon, i], color=INK, label="true")
+            for start in range(0, min(len(self.predicted), 5 * horizon), horizon):
+                values = [self.observed[start, i], *self.predicted[start, :, i]]
+                panel.plot(
+                    start + np.arange(horizon + 1), values, color=BODY, label=None if start else "predicted"
+                )
+            panel.set(title=f"obs[{i}]", xlabel="Step")
+            ahead.plot(1 + np.arange(horizon), self.errors[:, i], label=f"obs[{i}]")
+        for panel in top[len(worst) :]:
+            panel.set_visible(False)
+        top[0].legend(frameon=False)
+        ahead.set(title="Error by horizon", xlabel="Steps ahead", ylabel="In spreads of the state")
+        ahead.legend(frameon=False)
+        reward.scatter(*self.rewards, s=6, color=BODY, linewidths=0)
+        reward.axline((self.rewards[0, 0],) * 2, slope=1, color=INK, linewidth=0.7)
+        reward.set(title="Reward", xlabel="True", ylabel="Predicted")
+        known.hist(np.log10(self.leverages + 1e-12), 30, color=BODY)
+        known.axvline(np.log10(UNSEEN), color=INK, linestyle="--")
+        known.set(title="Coverage by labels", xlabel="log10 of model variance over noise", ylabel="Steps")
+        known.set_visible(len(self.leverages) > 0)
+        save_figure(figure, path)
+
+
+def diagnose(
+    agent: WorldModelAgent, make_env: Callable[[], gym.Env], episodes: int = 3, seed: int = 0
+) -> Diagnosis:
+    if not 1 <= episodes <= MAX_EPISODES:
+        raise ValueError(f"episodes must be from 1 to {MAX_EPISODES:,}, not {episodes}")
+    if not agent.model.fits:
+        raise ValueError("the model has not been fitted yet; train for more steps")
+    policy, model = agent.policy, agent.model
+    with closing(make_env()) as env:
+        runs = [_episode(agent, env, episode_seed(seed, number)) for number in range(episodes)]
+    size, k = policy.task.obs_size, policy.disturbed
+    pairs = [_ahead(agent, states, actions) for states, actions, _, _ in runs]
+    misses = np.vstack([predicted - true for predicted, true in pairs])
+    reached = np.isfinite(misses).any(axis=(0, 2))
+    states, changes = (
+        np.vstack(part) for part in zip(*[(run[0][:-1], np.diff(run[0], axis=0)) for run in runs])
+    )
+    actions, rewards, innovations = (np.concatenate([run[i] for run in runs]) for i in (1, 2, 3))
+    fitted = policy.task.outcomes(states, actions)[:, REWARD]
+    leverages = np.empty(0)
+    if isinstance(model, WorldModel):
+        leverages = np.sum(model.head.whiten(model.features(states, actions)) ** 2, axis=1)
+    band = NOMINAL * policy.alpha**0.5 * np.linalg.norm(policy.law.factor[0, :k], axis=1)
+    moved = np.maximum(np.sqrt(np.mean(changes[:, :size] ** 2, axis=0)), 0.02 * model.state_scale[:size])
+    return Diagnosis(
+        runs[0][0][:, :size],
+        pairs[0][0][:, reached],
+        np.sqrt(np.nanmean(misses[:, reached] ** 2, axis=0)) / model.state_scale[:size],
+        np.sqrt(np.mean(misses[:, 0] ** 2, axis=0)) / moved,
+        np.array([rewards, fitted]),
+        float(np.sqrt(np.mean((fitted - rewards) ** 2)) / model.reward_scale),
+        leverages,
+        float(np.mean(np.abs(innovations) <= band + 1e-9)),
+    )
+
+
+def _episode(agent: WorldModelAgent, env: gym.Env, seed: int) -> tuple[np.ndarray, ...]:
+    """The model's states, one more than there are steps; the actions, the rewards and the innovations."""
+    policy, (obs, _), state, rows = agent.policy, env.reset(seed=seed), None, []
+    for _ in range(STEP_CAP):
+        action, state = agent.predict(obs, state)
+        obs, reward, terminated, truncated, _ = env.step(action)
+        after, history = policy.perceive(policy.flat(obs), state[0])
+        innovation = (
+            history[: policy.disturbed] - (policy.law.forecast[0] @ state[0].history)[: policy.disturbed]
+        )
+        rows.append((state[0].state, state[0].action, np.asarray(reward).item(), innovation))
+        if terminated or truncated:
+            break
+    states, *rest = map(np.array, zip(*rows))
+    return np.vstack([states, after]), *rest
+
+
+def _ahead(agent: WorldModelAgent, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
+    """(2, steps, horizon, n): predicted and true observations, from each step under the actions taken."""
+    size, horizon = agent.policy.task.obs_size, agent.settings.horizon
+    both, rolled = np.full((2, len(actions), horizon, size), np.nan), states[:-1]
+    for lag in range(min(horizon, len(actions))):
+        left = len(actions) - lag
+        rolled = agent.model.step(rolled[:left].copy(), actions[lag:])[:, :REWARD]
+        both[:, :left, lag] = rolled[:, :size], states[lag + 1 :, :size]
+    return both
