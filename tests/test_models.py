@@ -71,7 +71,7 @@ def test_the_residual_law_recovers_a_singular_gust():
     gusts = signal.lfilter([1.0], [1, -0.8], np.random.default_rng(0).normal(size=4000))
     log, direction = ResidualLog(2), np.array([1.0, -2.0])
     for gust in gusts:
-        log.add(gust * direction, follows_last=True)
+        log.add(gust * direction, follows=True)
     law = log.law(5, np.ones(2))
     impulse = np.tril(linalg.toeplitz(0.8 ** np.arange(5)))
     L = law.factor.reshape(10, -1)
@@ -102,3 +102,12 @@ def test_adaptation_brings_an_underrated_risk_under_the_one_asked():
         broken.append(noise > stats.norm.isf(0.05) * calibration.alpha**0.5)
         calibration.adapt(broken[-1])
     assert 0.01 < np.mean(broken) < 0.05
+
+
+def test_one_freak_residual_does_not_set_the_covariance():
+    log, residuals = ResidualLog(1), np.random.default_rng(0).normal(size=(2000, 1))
+    residuals[-100] = 200
+    for residual in residuals:
+        log.add(residual, follows=True)
+    law = log.law(2, np.ones(1), correlated=False)
+    assert abs(law.factor[0, 0, 0]) == pytest.approx(1, abs=0.1) and law.scores.max() > 150

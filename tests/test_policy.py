@@ -157,3 +157,13 @@ def test_near_a_limit_a_crash_does_not_pass_for_coming_to_rest():
     outcomes = np.concatenate([states[1:], np.ones_like(ends), ends], axis=2)
     drift, crash = objective.losses(states, np.zeros((4, 2, 1)), outcomes, np.zeros((5, 2, 0)))
     assert drift < crash
+
+
+def test_violations_widen_the_berth_when_the_model_is_biased_beyond_its_calibration():
+    def violation_rate(**settings):
+        env = Mass()
+        env.noise.scale = 0 * env.noise.scale
+        pushed = gym.wrappers.TransformObservation(env, lambda _: np.add(env.x, [0.025, 0], out=env.x), None)
+        return np.mean(positions(make_policy(anticipate=False, **settings), pushed, 300) > 1)
+
+    assert violation_rate() < 10 / 300 and violation_rate(alpha=1) > 0.5

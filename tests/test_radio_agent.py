@@ -56,7 +56,7 @@ def test_spending_matches_brute_force_over_two_posteriors_with_costs():
     while offers := [each for each in np.ndindex(2, 8) if each not in picks and costs[each] <= left]:
         picks.append(max(offers, key=lambda each: (variance(picks) - variance([*picks, each])) / costs[each]))
         left -= costs[picks[-1]]
-    assert spend([Candidates(*group, noise=3) for group in zip(features, slopes, costs)], 6) == picks
+    assert list(spend([Candidates(*group, noise=3) for group in zip(features, slopes, costs)], 6)) == picks
 
 
 @pytest.mark.parametrize("interference", [False, True])
@@ -159,7 +159,6 @@ def test_a_limit_of_ones_own_is_kept_beside_the_no_fly_zones():
         (small, {"limits": (-np.inf, 500)}, r"obs\[:4\]"),
         (small, {"reward": lambda obs, action, next_obs: obs[:, 0]}, "its own reward"),
         (lambda: "Pendulum-v1", {"model": "radio"}, "needs an env with a radio scenario"),
-        (lambda: "Pendulum-v1", {"query_budget": 5}, "offers probes"),
     ],
 )
 def test_what_the_radio_model_cannot_serve_is_refused(env, arguments, cause):
@@ -170,7 +169,7 @@ def test_what_the_radio_model_cannot_serve_is_refused(env, arguments, cause):
 def test_training_writes_the_animation_and_the_maps(tmp_path, capsys):
     short = ["--env-args", "preset=small", "max_episode_steps=10", "--steps", "40", "--episodes", "2"]
     main(["train", "--env", ID, *short, "--out", str(tmp_path)])
-    assert "with probes that cost 33" in capsys.readouterr().out
+    assert "with queries that cost 33" in capsys.readouterr().out
     assert {"result.gif", "maps.png", "plan.png"} <= {path.name for path in tmp_path.iterdir()}
 
 

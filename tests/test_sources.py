@@ -46,6 +46,12 @@ def test_sixty_labels_and_no_step_swing_the_pendulum_up(source):
     assert evaluate(agent, lambda: gym.make(PENDULUM), 3, 0).mean_return > -300  # random gives -1,200
 
 
+def test_it_starts_from_a_whole_log_with_no_steps():
+    agent = WorldModelAgent(PENDULUM, source=pool(2000), query_budget=2000).learn(0)
+    assert (agent.num_timesteps, agent.num_labels) == (0, 2000)
+    assert evaluate(agent, lambda: gym.make(PENDULUM), 3, 0).mean_return > -300
+
+
 @pytest.mark.parametrize("given_reward", [False, True])
 def test_sensitivities_of_the_return_match_finite_differences(given_reward):
     reward = (lambda obs, action, after: after[:, 0] - 0.1 * obs[:, 2] ** 2) if given_reward else None

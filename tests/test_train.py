@@ -39,6 +39,9 @@ def test_a_run_folder_is_whole_and_evaluate_replays_it(tmp_path, capsys):
     assert list(out.glob("events.out.tfevents*"))
     main(["evaluate", str(out)])
     assert capsys.readouterr().out in printed
+    assert len(pd.read_csv(out / "admission.csv")) == 80
+    main(["diagnose", str(out), "--episodes", "1"])
+    assert "coverage" in capsys.readouterr().out and Image.open(out / "diagnosis.png").width > 500
 
 
 @pytest.mark.parametrize(("agent", "env"), [("sac", "Pendulum-v1"), ("ppo", "CartPole-v1")])
@@ -59,11 +62,11 @@ def test_sb3_agents_train_and_replay_through_the_same_command(tmp_path, capsys, 
         (["--agent", "sax"], "unknown agent 'sax'"),
         (["--agent", "sac", "--horizon", "5"], "--horizon is a setting of the world model"),
         (["--steps", "0"], "steps must be"),
+        (["--env", "Pendulum-v1", "--query-budget", "5"], "no simulator"),
         (["--risk", "2"], "risk must be"),
         (["--controller", "pid"], "pid"),
         (["--horizon", "many"], "--horizon"),
         (["--rsik", "0.1"], "--rsik"),
-        (["--env", "CartPole-v1"], "Box of floats"),
     ],
 )
 def test_a_wrong_argument_gets_one_line_and_writes_nothing(tmp_path, arguments, cause):

@@ -25,6 +25,7 @@ FOCUS_STRIDE = 6  # every so many steps of each plan join the focus
 LOGGED = 10_000  # most recent batches
 SMALLEST_BATCH, BATCH_GROWTH = 4, 0.25  # of queries between two fits: a number, and a share of the labels
 UNSURE = 50_000  # over the squared labels: candidates that join the focus, while the policy means little
+WHOLE_FITS = 4  # of a pool that is taken at once, in place of those between batches
 EPISODES = 6  # imagined before each batch of queries
 
 
@@ -121,10 +122,12 @@ class Admission:
             raise ValueError(
                 "a model with memory learns from unbroken runs of steps, and so not from queries"
             )
-        end, unit = self.query_cost + budget, float(np.median(source.offer(self._rng(2)).costs.tolist() or 1))
+        end, costs = self.query_cost + budget, source.offer(self._rng(2)).costs
+        unit = float(np.median(costs.tolist() or 1))
+        whole = source.name == "pool" and costs.sum() <= budget  # there is then nothing to choose
         while (left := end - self.query_cost) > 0:
             rng = self._rng(3 + self.labels)
-            if self.model.fits and self.settings.acquisition in ("decision", "on-task"):
+            if self.model.fits and not whole and self.settings.acquisition in ("decision", "on-task"):
                 for start in rng.choice(starts, EPISODES, replace=len(starts) < EPISODES):
                     drawn = self._drawn(task, rng)
                     self._note_rollout(drawn, imagined_episode(drawn, planning, start, rng))
@@ -132,7 +135,7 @@ class Admission:
                     anywhere = source.offer(rng)
                     some = anywhere.only(rng.permutation(len(anywhere.ids))[: round(UNSURE / self.labels**2)])
                     self._focus.add(some.places, some.actions)
-            share = unit * max(SMALLEST_BATCH, round(BATCH_GROWTH * self.labels))
+            share = left if whole else unit * max(SMALLEST_BATCH, round(BATCH_GROWTH * self.labels))
             batch = acquire(
                 _Paid(source, self), self._learner, self.settings, min(share, left), rng, self.seen
             )
@@ -142,8 +145,9 @@ class Admission:
                 unit = 2 * unit or left  # what is still on offer costs more
                 continue
             self.log.append(batch)
-            if self._sampling and self.model.fits:
-                self._sampling.fit(self._learner.buffer, scarce=True)
+            for _ in range(WHOLE_FITS if whole else 1):
+                if self._sampling and self.model.fits:
+                    self._sampling.fit(self._learner.buffer, scarce=True)
 
     def _drawn(self, task: Task, rng: np.random.Generator) -> Task:
         if not ((model := self._sampling) and self.settings.sampled_plans):

@@ -40,12 +40,16 @@ class Queries:
         """What is still to spend of `query_budget`. Probes are paced over the steps instead."""
         return max(self._budget - self._granted, 0) if isinstance(self._admission.core, Admission) else 0.0
 
+    def source(self, seed: int = 0) -> PoolSource | SimulatorSource:
+        """The one given, or else the env's simulator."""
+        return self._source or self._bound(declared_simulator(self._admission.env, seed))
+
     def spend(self, budget: float) -> None:
         admission, core, policy = self._admission, self._core(), self._policy
         if not 0 <= budget <= 1_000_000:
             raise ValueError(f"the budget must be from 0 up to 1,000,000; got {budget}")
         seeds = np.random.SeedSequence([self._seed, core.labels, 3]).generate_state(STARTS + 1) >> 1
-        source = self._source or self._bound(declared_simulator(admission.env, int(seeds[-1])))
+        source = self.source(int(seeds[-1]))
         if not len(self._starts):
             resets = (admission.env.reset(seed=int(seed))[0] for seed in seeds[:STARTS])
             self._starts = np.array([admission.flat(obs, "the observation of a reset") for obs in resets])

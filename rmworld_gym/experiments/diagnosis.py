@@ -16,6 +16,7 @@ from rmworld_gym.models.protocol import REWARD, WorldModel
 
 SHOWN = 3  # observed values whose rollouts are drawn
 POOR = 0.3  # an error, as a share of what there was to predict, past which plans suffer
+WHITE = 0.25  # a correlation from step to step under which errors hold nothing to learn
 UNSEEN = 1.0  # a prediction's variance over the noise's, past which no label is near
 NOMINAL = 1.96  # deviations that hold 95% of Gaussian residuals
 
@@ -30,6 +31,8 @@ class Diagnosis:
     """(horizon, n): the root mean square error so many steps ahead, in spreads of the state."""
     unexplained: np.ndarray
     """(n,): the one-step error, as a share of the one-step change."""
+    persistence: np.ndarray
+    """(n,): the correlation of that error from one step to the next."""
     rewards: np.ndarray
     """(2, steps): true and predicted."""
     reward_error: float
@@ -41,9 +44,11 @@ class Diagnosis:
 
     def findings(self) -> list[str]:
         found, worst = [], int(self.unexplained.argmax())
-        if self.unexplained[worst] > POOR:
+        if self.unexplained[worst] > POOR and abs(self.persistence[worst]) < WHITE:
+            found.append(f"The error in obs[{worst}] looks like white noise, which no model can remove.")
+        elif self.unexplained[worst] > POOR:
             found.append(
-                f"obs[{worst}] is hard to predict. If more steps do not help, it is noisy or depends on "
+                f"obs[{worst}] is hard to predict. If more steps do not help, it depends on "
                 "something unobserved: try model='gru', or observe more."
             )
         if self.errors[-1].max() > 1:
@@ -64,7 +69,7 @@ class Diagnosis:
                 "Residuals are larger than calibrated, so the risk may not hold: learn for longer here."
             )
         return found or [
-            "The model fits. If the return is poor, the reward may lie past the horizon: raise it."
+            "The model fits. If the return is poor, the reward may lie past the horizon: raise horizon."
         ]
 
     def __str__(self) -> str:
@@ -139,6 +144,7 @@ def diagnose(
         pairs[0][0][:, reached],
         np.sqrt(np.nanmean(misses[:, reached] ** 2, axis=0)) / model.state_scale[:size],
         np.sqrt(np.mean(misses[:, 0] ** 2, axis=0)) / moved,
+        np.sum(misses[1:, 0] * misses[:-1, 0], axis=0) / (np.sum(misses[:, 0] ** 2, axis=0) + 1e-30),
         np.array([rewards, fitted]),
         float(np.sqrt(np.mean((fitted - rewards) ** 2)) / model.reward_scale),
         leverages,

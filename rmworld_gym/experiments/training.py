@@ -141,7 +141,10 @@ def replay(settings: RunSettings, folder: Path, gif: Path | None = None) -> Summ
 def _build(settings: RunSettings) -> Any:
     env = partial(make_env, settings.env, settings.env_args)
     if settings.agent == WORLD_MODEL:
-        return WorldModelAgent(Monitor(env()), settings.seed, **settings.agent_args)
+        agent = WorldModelAgent(Monitor(env()), settings.seed, **settings.agent_args)
+        if agent.queries.due:
+            agent.queries.source()  # refuses an env that has no simulator
+        return agent
     if settings.agent not in BASELINES:
         raise ValueError(
             f"unknown agent {settings.agent!r}; choose from {', '.join([WORLD_MODEL, *BASELINES])}"
