@@ -139,13 +139,13 @@ def stream():
 
 
 def sac():
-    """SAC on Pendulum-v1, with room for 500 of its 5,000 steps."""
+    """SAC on Pendulum-v1, with room for 500 of its 4,000 steps."""
     table = {
         "admission": {"admission": True, "buffer_size": 500},
         "first in, first out": {"buffer_size": 500},
     }
     entrants = [Contestant(name, "benchmarks.learners:sac", own | FUSED_ADAM) for name, own in table.items()]
-    results = run(Study("Pendulum-v1", entrants, steps=5000, eval_every=2500, episodes=5, seeds=SEEDS))
+    results = run(Study("Pendulum-v1", entrants, steps=4000, eval_every=4000, episodes=5, seeds=SEEDS))
     results.tidy.to_csv("benchmarks/results/sac-buffer.csv", index=False, float_format="%.5g")
     print(
         results.measures.groupby("contestant", sort=False)[["return", "cpu_seconds"]].agg(["mean", "median"])
