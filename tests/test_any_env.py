@@ -225,3 +225,23 @@ def test_diagnosis_tells_a_hidden_state_from_a_model_that_fits(tmp_path):
     found.plot(tmp_path / "diagnosis.png")
     whole = diagnose(WorldModelAgent(PENDULUM).learn(400), lambda: gym.make(PENDULUM), 2)
     assert "unobserved" not in str(whole) and whole.unexplained.max() < 0.2 and whole.reward_error < 0.2
+
+
+def test_a_given_reward_sets_the_goal_even_where_the_envs_reward_lies_elsewhere(tmp_path):
+    def near(goal):
+        return lambda obs, action, after: 500 * (2 + after[:, 1] - (after[:, 0] - goal) ** 2)
+
+    def final_position(agent):
+        (obs, _), state = env.reset(seed=0), None
+        for _ in range(150):
+            action, state = agent.predict(obs, state)
+            obs = env.step(action)[0]
+        return obs[0]
+
+    env = gym.make("rmworld/NoisyCartPole-v0")  # whose own goal is at 1.45
+    agent = WorldModelAgent(env, reward=near(0.0)).learn(500)
+    agent.save(tmp_path / "agent")
+    assert final_position(agent) == pytest.approx(0, abs=0.15)
+    assert final_position(WorldModelAgent.load(tmp_path / "agent", reward=near(0.5))) == pytest.approx(
+        0.5, abs=0.15
+    )

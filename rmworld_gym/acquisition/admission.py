@@ -16,7 +16,7 @@ from rmworld_gym.acquisition.transitions import TransitionLearner
 from rmworld_gym.models.buffer import Buffer, Transition
 from rmworld_gym.models.protocol import Bootstrap, Sampling, WorldModel
 from rmworld_gym.planning.settings import PolicySettings
-from rmworld_gym.planning.task import Task, Trajectory
+from rmworld_gym.planning.task import ArrayFunction, Task, Trajectory
 
 WINDOW = 16  # steps among which the best are chosen
 BLOCK = 8  # consecutive steps in a calibration block
@@ -88,6 +88,16 @@ class Admission:
     @property
     def labels(self) -> int:
         return self._learner.labels
+
+    def use_reward(self, reward: ArrayFunction | None) -> bool:
+        """Learn scales and havens from `reward`, not the env's. Says whether the model had to be refitted."""
+        learner = self._learner
+        learner.reward, stored = reward, learner.buffer["reward"].copy()
+        if learner.relabel(np.arange(len(stored))) and isinstance(self.model, Sampling):
+            self.model.fit(learner.buffer)
+            return True
+        learner.buffer["reward"][:] = stored
+        return False
 
     def note_plan(self, task: Task, path: Trajectory) -> None:
         """Show a plan of the current policy: what it predicts is what labels should sharpen."""

@@ -11,6 +11,7 @@ from rmworld_gym.acquisition.selection import Offer
 from rmworld_gym.acquisition.settings import AdmissionSettings
 from rmworld_gym.models.buffer import LANE, Buffer, Transition
 from rmworld_gym.models.protocol import Bootstrap, Sampling, WorldModel
+from rmworld_gym.planning.task import ArrayFunction
 
 EVICTED = 16  # labels that leave a large buffer at a time
 EVICTION_SAMPLE = 256  # stored labels among which the least valuable are sought
@@ -28,6 +29,8 @@ class TransitionLearner:
     ):
         self.model, self.buffer, self.focus, self.labels = model, buffer, focus, 0
         self._settings, self._seed, self._ensemble = settings, seed, ensemble
+        self.reward: ArrayFunction | None = None
+        """The reward that plans are made for, if it is not the env's. It is stored in place of that."""
         self.has_memory = len(model.state_scale) > buffer["obs"].shape[1]
 
     @property
@@ -77,7 +80,21 @@ class TransitionLearner:
         while (excess := len(self.buffer) + len(transitions) - size) > 0:
             self._evict(min(max(excess, min(EVICTED, size // 32)), EVICTION_SAMPLE // 4))
         self.labels += len(transitions)
-        self.model.learn(self.buffer, np.array([self.buffer.add(transition) for transition in transitions]))
+        rows = np.array([self.buffer.add(transition) for transition in transitions])
+        self.relabel(rows)
+        self.model.learn(self.buffer, rows)
+
+    def relabel(self, rows: np.ndarray) -> bool:
+        """Give `rows` the reward that plans are made for, and say whether that changed any."""
+        if self.reward is None or not len(rows):
+            return False
+        buffer = self.buffer
+        before, given = (
+            buffer["reward"][rows],
+            self.reward(*(buffer[name][rows] for name in ("obs", "action", "next_obs")))[:, 0],
+        )
+        buffer["reward"][rows] = np.where(np.isfinite(given), given, before)
+        return not np.allclose(buffer["reward"][rows], before, atol=1e-4 * self.model.reward_scale)
 
     def _evict(self, count: int) -> None:
         buffer, method = self.buffer, self._settings.acquisition

@@ -1,6 +1,7 @@
 """One env, a Gymnasium vector env or an SB3 `VecEnv`, as lanes whose steps never cross a reset."""
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from typing import Any, NamedTuple, Protocol
 
 import gymnasium as gym
@@ -160,7 +161,9 @@ class Sb3Lanes:
 
 
 def as_vec_env(lanes: Lanes) -> VecEnv:
-    return lanes.env if isinstance(lanes, Sb3Lanes) else DummyVecEnv([lambda: lanes.single])
+    if isinstance(lanes, Sb3Lanes):
+        return lanes.env
+    return DummyVecEnv([lambda: lanes.single] + [lambda: copy(lanes.single)] * (lanes.count - 1))
 
 
 def _stand_in(env: Any, inner: str, base: Any, call: Any, *spaces: gym.Space) -> gym.Env:

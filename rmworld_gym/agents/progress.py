@@ -26,18 +26,21 @@ def as_callback(agent: "WorldModelAgent", callback: MaybeCallback, progress_bar:
     return listener
 
 
-def report(
-    agent: "WorldModelAgent", listener: BaseCallback, episode: Episode, step: Step, action: Any
-) -> None:
-    """Show a step to the callbacks, and log a row if it ends its episode."""
-    done = step.terminated or step.truncated
-    # The names and batch axis of SB3's own loop, which its callbacks read.
-    values = {"new_obs": episode.obs, "actions": action, "rewards": step.reward, "dones": done}
+def show_steps(listener: BaseCallback, steps: list[Step], actions: list[Any]) -> None:
+    """Under the names and with the batch axis of SB3's own loop, which its callbacks read."""
+    seen = [step.next_obs for step in steps]
     listener.update_locals(
-        {name: np.array([value]) for name, value in values.items()} | {"infos": [step.info]}
+        {
+            "new_obs": np.array(seen) if all(isinstance(obs, np.ndarray) for obs in seen) else seen,
+            "actions": np.array([actions[step.lane] for step in steps]),
+            "rewards": np.array([step.reward for step in steps]),
+            "dones": np.array([step.terminated or step.truncated for step in steps]),
+            "infos": [step.info for step in steps],
+        }
     )
-    if not done:
-        return
+
+
+def log_episode(agent: "WorldModelAgent", episode: Episode) -> None:
     row = {
         "time/total_timesteps": agent.num_timesteps,
         "rollout/return": episode.reward,

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import gymnasium as gym
 import numpy as np
 
+from rmworld_gym.acquisition.admission import Admission
 from rmworld_gym.agents import stored_spaces
 from rmworld_gym.agents.checkpoint import read_checkpoint, write_checkpoint
 from rmworld_gym.agents.lanes import lanes_of
@@ -96,6 +97,9 @@ def load(kind: type[Agent], path: str | os.PathLike[str], env: Any, changes: dic
         for name, part in _parts(agent).items():
             part.load_state_dict(groups.get(name, {}))
         agent.admission.clocks[0] = description["clock"]
+        core = agent.admission.core
+        if isinstance(core, Admission) and core.use_reward(agent.policy.task.reward):
+            agent.explorer.look_ahead(agent.admission.buffer, max(agent.num_timesteps, agent.num_labels))
     except (KeyError, RuntimeError) as error:
         raise ValueError(f"{path} is damaged, or does not fit the settings given: {error}") from error
     return agent

@@ -41,5 +41,8 @@ def rebuild(layout: dict[str, Any], arrays: Arrays, prefix: str = "") -> gym.Spa
         case "MultiBinary":
             return spaces.MultiBinary(layout["n"])
     if isinstance(layout["n"], int):
-        return spaces.Discrete(layout["n"], start=layout["start"])
+        kind = (
+            {} if layout["dtype"] == "int64" else {"dtype": layout["dtype"]}
+        )  # only newer releases take one
+        return spaces.Discrete(layout["n"], start=layout["start"], **kind)
     return spaces.MultiDiscrete(layout["n"], layout["dtype"], start=layout["start"])

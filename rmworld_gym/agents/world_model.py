@@ -17,7 +17,7 @@ from rmworld_gym.agents.episode import Episode
 from rmworld_gym.agents.exploration import Explorer
 from rmworld_gym.agents.lanes import Step, as_vec_env, lanes_of
 from rmworld_gym.agents.model_choice import choose_model
-from rmworld_gym.agents.progress import as_callback, report
+from rmworld_gym.agents.progress import as_callback, log_episode, show_steps
 from rmworld_gym.agents.queries import Queries
 from rmworld_gym.agents.settings import AgentSettings
 from rmworld_gym.models.buffer import Transition
@@ -100,6 +100,7 @@ class WorldModelAgent:
         self.explorer = Explorer(self.policy, self.model, self.settings.exploration, self.seed)
         if isinstance(self.admission.core, Admission):
             self.admission.core.lanes = self._lanes.count
+            self.admission.core.use_reward(self.policy.task.reward)
         self._episodes: dict[int, Episode] = {}
         self._observed: Episode | None = None  # the one that `observe` is being told of
         self._current: Episode  # the one whose step is being admitted
@@ -144,15 +145,16 @@ class WorldModelAgent:
             going_on = True
             while going_on and self.num_timesteps < end:
                 actions = self._explore()
-                for step in self._lanes.step(actions):
-                    episode = self._episodes[step.lane]
+                steps = list(self._lanes.step(actions))
+                for step in steps:
                     # Admission scores the transition, has it calibrate the policy if its turn has come, and
                     # fits the model to what it admits.
-                    self._take(episode, step, actions[step.lane])
-                    report(self, listener, episode, step, actions[step.lane])
+                    self._take(self._episodes[step.lane], step, actions[step.lane])
+                show_steps(listener, steps, actions)
+                for step in steps:
                     if step.terminated or step.truncated:
-                        del self._episodes[step.lane]
-                    going_on &= listener.on_step()
+                        log_episode(self, self._episodes.pop(step.lane))
+                going_on = listener.on_step()
         except BaseException:
             self._restart()
             raise
@@ -285,7 +287,10 @@ class WorldModelAgent:
             episode.promised - 1,
             episode.length + 1,
         )
-        episode.reward, episode.violations = episode.reward + transition.reward, episode.violations + violated
+        episode.reward, episode.violations = (
+            episode.reward + np.asarray(step.reward).item(),
+            episode.violations + violated,
+        )
 
     def _calibrate(self, transition: Transition) -> None:
         if not self.model.fits:
