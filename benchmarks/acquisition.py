@@ -64,6 +64,8 @@ def regrets(task, study, references, x):
     table = curves.drop(columns=["task", "seed", "mean_return"]).groupby(["contestant", "point"], sort=False)
     print(f"\n{task}: true model {best.mean():.1f}, against {worst.mean():.1f}")
     print(table.mean().unstack().to_string(float_format="{:.3g}".format), flush=True)
+    means = curves.groupby("contestant", sort=False)[list(curves.filter(["regret", "boundary"]))].mean()
+    print("means over the curve", means.T.round(3).to_string(), sep="\n", flush=True)
     return curves
 
 
