@@ -6,9 +6,9 @@ from typing import cast
 import numpy as np
 
 from rmworld_gym.acquisition.curiosity import NOVEL, Bonus, curiosity
-from rmworld_gym.models.buffer import Buffer
 from rmworld_gym.models.protocol import LinkModel, WorldModel
 from rmworld_gym.planning.value import flatness, imagine
+from rmworld_gym.wrappers.admission import DecisionWeightedAdmission
 from rmworld_gym.wrappers.feedback_policy import DisturbanceFeedbackPolicy, Memory
 
 DITHER = 0.2  # noise on the first actions of training, in half action ranges
@@ -32,11 +32,12 @@ class Explorer:
             return curiosity(self._model, self._strength * BONUS * (1 - steps / CURIOUS))
         return curiosity(self._model, self._strength * BONUS * self._searching, NOVEL)
 
-    def look_ahead(self, buffer: Buffer, steps: int) -> None:
+    def look_ahead(self, admission: DecisionWeightedAdmission) -> None:
         """After each refit, value what lies past the horizon, if the reward within it shows no way.
 
         Where it does show one, or falls are the danger, so coarse a value misleads more than it helps.
         """
+        buffer, steps = admission.buffer, max(admission.core.seen, admission.core.labels)
         if self._valued_fits == self._model.fits or steps < CURIOUS or not len(buffer):
             return
         self._valued_fits, task, value = self._model.fits, self._policy.task, None

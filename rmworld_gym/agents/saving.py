@@ -99,7 +99,7 @@ def load(kind: type[Agent], path: str | os.PathLike[str], env: Any, changes: dic
         agent.admission.clocks[0] = description["clock"]
         core = agent.admission.core
         if isinstance(core, Admission) and core.use_reward(agent.policy.task.reward):
-            agent.explorer.look_ahead(agent.admission.buffer, max(agent.num_timesteps, agent.num_labels))
+            agent.explorer.look_ahead(agent.admission)
     except (KeyError, RuntimeError) as error:
         raise ValueError(f"{path} is damaged, or does not fit the settings given: {error}") from error
     return agent

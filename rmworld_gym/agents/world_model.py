@@ -20,6 +20,7 @@ from rmworld_gym.agents.model_choice import choose_model
 from rmworld_gym.agents.progress import as_callback, log_episode, show_steps
 from rmworld_gym.agents.queries import Queries
 from rmworld_gym.agents.settings import AgentSettings
+from rmworld_gym.envs.limits import is_violation
 from rmworld_gym.models.buffer import Transition
 from rmworld_gym.models.protocol import WorldModel
 from rmworld_gym.models.torch_model import TorchFunction
@@ -167,7 +168,7 @@ class WorldModelAgent:
         self._restart()
         self.queries.spend(budget)
         with one_thread():
-            self.explorer.look_ahead(self.admission.buffer, max(self.num_timesteps, self.num_labels))
+            self.explorer.look_ahead(self.admission)
         return self
 
     def predict(
@@ -207,10 +208,8 @@ class WorldModelAgent:
         flat = self.admission.flat(obs, f"the observation at step {self.num_timesteps + 1}")
         if self._observed is None or not np.array_equal(flat, self._observed.obs):
             self._observed = Episode(flat)
-        episode, taken = (
-            self._observed,
-            self.policy.actions.flat(action, f"the action at step {self.num_timesteps + 1}"),
-        )
+        episode = self._observed
+        taken = self.policy.actions.flat(action, f"the action at step {self.num_timesteps + 1}")
         with one_thread():
             episode.memory = self._advice(episode)._replace(action=taken)
         self._take(episode, Step(0, next_obs, reward, terminated, truncated, info or {}), action)
@@ -263,7 +262,7 @@ class WorldModelAgent:
 
     def _advice(self, episode: Episode) -> Memory:
         """Plan, and show admission where the plan leads."""
-        self.explorer.look_ahead(self.admission.buffer, max(self.num_timesteps, self.num_labels))
+        self.explorer.look_ahead(self.admission)
         memory = self.policy.act(episode.obs, episode.memory, bonus=self.explorer.bonus(self.num_timesteps))
         if self.model.fits:
             self.admission.core.note_plan(self.policy.task, memory.course.path)
@@ -278,29 +277,22 @@ class WorldModelAgent:
             episode.obs, action, step.reward, step.next_obs, step.terminated, step.lane
         )
         self.admission.offer(transition, step.truncated, step.info)
-        reported = bool(np.any(np.asarray(step.info.get("cost", 0)) > 0))
-        violated = reported or self.policy.violates(episode.memory, transition.next_obs)
+        violated = is_violation(step.info) or self.policy.violates(episode.memory, transition.next_obs)
         if episode.promised > 0:
             self.policy.calibration.adapt(violated)
-        episode.obs, episode.promised, episode.length = (
-            transition.next_obs,
-            episode.promised - 1,
-            episode.length + 1,
-        )
-        episode.reward, episode.violations = (
-            episode.reward + np.asarray(step.reward).item(),
-            episode.violations + violated,
-        )
+        episode.obs = transition.next_obs
+        episode.promised -= 1
+        episode.length += 1
+        episode.reward += np.asarray(step.reward).item()
+        episode.violations += violated
 
     def _calibrate(self, transition: Transition) -> None:
         if not self.model.fits:
             return
         policy, episode = self.policy, self._current
         residual = policy.perceive(transition.next_obs, episode.memory)[1][: policy.disturbed]
-        (last_step, previous), episode.calibrated = (
-            episode.calibrated,
-            (transition.step, policy.residuals.count),
-        )
+        last_step, previous = episode.calibrated
+        episode.calibrated = transition.step, policy.residuals.count
         policy.residuals.add(residual, transition.step == last_step + 1, previous)
         if policy.residuals.count % REFRESH_EVERY == 0:
             policy.refresh()

@@ -1,6 +1,6 @@
 """How an environment declares limits, and reports that they were broken."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,3 +27,7 @@ class Limits(NamedTuple):
     def cost(self, observation: np.ndarray) -> float:
         """The value of `info["cost"]`: 1 if any limit is broken, else 0."""
         return float(((observation < self.low) | (observation > self.high)).any())
+
+
+def is_violation(info: dict[str, Any]) -> bool:
+    return bool(np.any(np.asarray(info.get("cost", 0.0)) > 0))

@@ -11,6 +11,8 @@ import gymnasium as gym
 import numpy as np
 import torch
 
+from rmworld_gym.envs.limits import is_violation
+
 STEP_CAP = 1000
 """Steps after which an episode is cut, in an env with no time limit."""
 MAX_EPISODES = 100_000
@@ -88,10 +90,6 @@ def evaluate(
                 if not done and lengths[i] >= cap:
                     done = capped = True
     return Evaluation(returns, lengths, violations, np.array(seconds), capped)
-
-
-def is_violation(info: dict[str, Any]) -> bool:
-    return bool(np.any(np.asarray(info.get("cost", 0.0)) > 0))
 
 
 def _has_time_limit(env: gym.Env) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rmworld_gym.experiments.evaluation import is_violation
+from rmworld_gym.envs.limits import is_violation
 
 
 class StopTraining(BaseException):

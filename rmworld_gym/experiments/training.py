@@ -17,10 +17,11 @@ from stable_baselines3.common.monitor import Monitor
 
 from rmworld_gym.agents.baselines import BASELINES, make_baseline
 from rmworld_gym.agents.world_model import WorldModelAgent
+from rmworld_gym.envs.limits import is_violation
 from rmworld_gym.experiments import pictures, run_folder
 from rmworld_gym.experiments.admission_log import admission_table, plot_admission
 from rmworld_gym.experiments.environments import make_env
-from rmworld_gym.experiments.evaluation import STEP_CAP, episode_seed, evaluate, is_violation
+from rmworld_gym.experiments.evaluation import STEP_CAP, episode_seed, evaluate
 from rmworld_gym.experiments.map_pictures import plot_maps
 from rmworld_gym.experiments.run_folder import RunSettings
 from rmworld_gym.experiments.saved_policy import load_policy, normalizer_of

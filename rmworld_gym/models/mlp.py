@@ -80,10 +80,8 @@ class MlpModel:
         """Update the head exactly with each new label, and retrain the backbone from time to time."""
         self._waiting += len(rows)
         due = min(max(SHORTEST_WAIT, GROWTH * (len(buffer) - self._waiting)), LONGEST_WAIT)
-        if (
-            self._is_refuted(buffer, rows)
-            if self.fits and self._waiting < due
-            else self._waiting >= FIRST_FIT
+        if self._waiting >= (due if self.fits else FIRST_FIT) or (
+            self.fits and self._is_refuted(buffer, rows)
         ):
             self.fit(buffer)
         elif self.fits:

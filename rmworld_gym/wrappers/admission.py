@@ -64,25 +64,24 @@ class DecisionWeightedAdmission(gym.Wrapper, gym.utils.RecordConstructorArgs):
         )
         self.clocks: dict[int, int] = {0: 0}
         """The number of each lane's last step."""
-        self.obs: np.ndarray | None = None
-        """The last observation, flat."""
+        self._obs: np.ndarray | None = None
         self._leads_to: dict[int, np.ndarray] = {}
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         obs, info = self.env.reset(seed=seed, options=options)
-        self.obs = self.flat(obs, f"the observation of the reset after step {self.core.seen}")
+        self._obs = self.flat(obs, f"the observation of the reset after step {self.core.seen}")
         self._leads_to.clear()
         return obs, info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        if self.obs is None:
+        if self._obs is None:
             raise gym.error.ResetNeeded("call reset() before step()")
         taken = np.array(action)
         obs, reward, terminated, truncated, info = self.env.step(action)
-        transition = self.check(self.obs, taken, reward, obs, terminated)
-        self.obs = transition.next_obs
+        transition = self.check(self._obs, taken, reward, obs, terminated)
+        self._obs = transition.next_obs
         self.offer(transition, truncated, info)
         return obs, reward, terminated, truncated, info
 
