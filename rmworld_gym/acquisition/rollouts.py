@@ -14,8 +14,10 @@ from typing import cast
 import numpy as np
 
 from rmworld_gym.models.protocol import END, Sampling
+from rmworld_gym.planning.course import Situation
 from rmworld_gym.planning.linearise import jacobians
-from rmworld_gym.planning.planner import Outlook, Round
+from rmworld_gym.planning.objective import Objective
+from rmworld_gym.planning.planner import Round
 from rmworld_gym.planning.settings import PolicySettings
 from rmworld_gym.planning.task import Task, Trajectory
 
@@ -27,12 +29,15 @@ def imagined_episode(
     task: Task, settings: PolicySettings, start: np.ndarray, rng: np.random.Generator
 ) -> Trajectory:
     """The policy acting in its own model. Nothing surprises it there, so it follows half of each plan."""
-    calm, stride = Outlook(np.zeros((settings.horizon, len(start))), None, 0.0), settings.horizon // 2
-    course, parts = None, []
+    calm, stride = np.zeros((1, settings.horizon, len(start))), settings.horizon // 2
+    objective, course, parts = Objective(task, settings.horizon), None, []
     for _ in range(2 * LENGTH):
-        course = Round(task, settings, start, calm).plan(course, stride, rng, None)
-        parts.append([part[:stride] for part in course.path])
-        start = course.path.states[stride]
+        situation = Situation(start[None], calm, np.zeros(1), rng.integers(2**62, size=(1, 1)))
+        if course is not None:
+            course = course._replace(rest=np.zeros(1, int))  # so long a stride always needs new plans
+        course = Round(objective, settings, situation).plan(course, np.array([stride]))
+        parts.append([part[0, :stride] for part in course.path])
+        start = course.states[0, stride]
         if not np.isfinite(start).all():
             break
     states, actions, gains = map(np.concatenate, zip(*parts))

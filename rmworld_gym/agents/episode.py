@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rmworld_gym.wrappers.feedback_policy import Memory
+from rmworld_gym.planning.following import Memory
 
 
 @dataclass

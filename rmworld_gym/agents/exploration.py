@@ -7,9 +7,10 @@ import numpy as np
 
 from rmworld_gym.acquisition.curiosity import NOVEL, Bonus, curiosity
 from rmworld_gym.models.protocol import LinkModel, WorldModel
+from rmworld_gym.planning.following import Memory
 from rmworld_gym.planning.value import flatness, imagine
 from rmworld_gym.wrappers.admission import DecisionWeightedAdmission
-from rmworld_gym.wrappers.feedback_policy import DisturbanceFeedbackPolicy, Memory
+from rmworld_gym.wrappers.feedback_policy import DisturbanceFeedbackPolicy
 
 DITHER = 0.2  # noise on the first actions of training, in half action ranges
 FADING = 200  # steps after which it has fallen to 1 / sqrt(2) of that

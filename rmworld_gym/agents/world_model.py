@@ -24,11 +24,12 @@ from rmworld_gym.envs.limits import is_violation
 from rmworld_gym.models.buffer import Transition
 from rmworld_gym.models.protocol import WorldModel
 from rmworld_gym.models.torch_model import TorchFunction
+from rmworld_gym.planning.following import Memory
 from rmworld_gym.planning.settings import PolicySettings
 from rmworld_gym.threads import one_thread
 from rmworld_gym.wrappers import DecisionWeightedAdmission, DisturbanceFeedbackPolicy, Pool, Simulator
 from rmworld_gym.wrappers.declared import declared_limits
-from rmworld_gym.wrappers.feedback_policy import COUNTED, LimitsLike, Memory
+from rmworld_gym.wrappers.feedback_policy import COUNTED, LimitsLike
 
 REFRESH_EVERY = 16  # calibration steps between two estimates of the residuals' law
 
@@ -188,7 +189,7 @@ class WorldModelAgent:
         state = tuple(
             self.explorer.dithered(memory, self.num_timesteps, salt) for salt, memory in enumerate(state)
         )
-        explored = np.array([self.policy.actions.in_space(memory.action) for memory in state])
+        explored = self.policy.actions.in_space(np.array([memory.action for memory in state]))
         return explored.reshape(actions.shape), state
 
     def observe(
@@ -211,7 +212,7 @@ class WorldModelAgent:
         episode = self._observed
         taken = self.policy.actions.flat(action, f"the action at step {self.num_timesteps + 1}")
         with one_thread():
-            episode.memory = self._advice(episode)._replace(action=taken)
+            episode.memory = self._advice([episode])[0]._replace(action=taken)
         self._take(episode, Step(0, next_obs, reward, terminated, truncated, info or {}), action)
         if terminated or truncated:
             self._observed = Episode(flat[:0])
@@ -229,7 +230,7 @@ class WorldModelAgent:
         return saving.load(cls, path, env, changes)
 
     def diagnostics(self) -> dict[str, float]:
-        """The inflation, the cost of probes, and how many plans were made, infeasible, and made early."""
+        """The inflation, the cost of probes, and how many plans were made, infeasible, early or cut."""
         counts = {name: float(self.policy.counts[name]) for name in COUNTED}
         return counts | {"alpha": self.policy.alpha, "query_cost": self.query_cost}
 
@@ -255,19 +256,24 @@ class WorldModelAgent:
                 self._episodes[lane] = Episode(self.admission.flat(obs, name))
         chosen = {}
         with one_thread():
-            for lane, episode in self._episodes.items():
-                episode.memory = self.explorer.dithered(self._advice(episode), self.num_timesteps, lane)
+            for (lane, episode), memory in zip(
+                self._episodes.items(), self._advice(list(self._episodes.values()))
+            ):
+                episode.memory = self.explorer.dithered(memory, self.num_timesteps, lane)
                 chosen[lane] = actions.in_space(episode.memory.action)
         return [chosen.get(lane) for lane in lanes]
 
-    def _advice(self, episode: Episode) -> Memory:
-        """Plan, and show admission where the plan leads."""
+    def _advice(self, episodes: list[Episode]) -> list[Memory]:
+        """Plan, and show admission where the plans lead."""
+        if not episodes:
+            return []
         self.explorer.look_ahead(self.admission)
-        memory = self.policy.act(episode.obs, episode.memory, bonus=self.explorer.bonus(self.num_timesteps))
-        if self.model.fits:
+        obs, bonus = np.array([episode.obs for episode in episodes]), self.explorer.bonus(self.num_timesteps)
+        memories = self.policy.act(obs, [episode.memory for episode in episodes], bonus)
+        for episode, memory in zip(episodes, memories if self.model.fits else ()):
             self.admission.core.note_plan(self.policy.task, memory.course.path)
             episode.promised = self.settings.horizon if memory.course.feasible else episode.promised
-        return memory
+        return memories
 
     def _take(self, episode: Episode, step: Step, action: Any) -> None:
         """Learn from a step. If it broke a limit that a plan had promised to keep, the inflation rises."""
@@ -277,7 +283,9 @@ class WorldModelAgent:
             episode.obs, action, step.reward, step.next_obs, step.terminated, step.lane
         )
         self.admission.offer(transition, step.truncated, step.info)
-        violated = is_violation(step.info) or self.policy.violates(episode.memory, transition.next_obs)
+        violated = is_violation(step.info) or bool(
+            self.policy.violates([episode.memory], transition.next_obs[None])[0]
+        )
         if episode.promised > 0:
             self.policy.calibration.adapt(violated)
         episode.obs = transition.next_obs
@@ -290,7 +298,7 @@ class WorldModelAgent:
         if not self.model.fits:
             return
         policy, episode = self.policy, self._current
-        residual = policy.perceive(transition.next_obs, episode.memory)[1][: policy.disturbed]
+        residual = policy.perceive(transition.next_obs[None], [episode.memory])[1][0, : policy.disturbed]
         last_step, previous = episode.calibrated
         episode.calibrated = transition.step, policy.residuals.count
         policy.residuals.add(residual, transition.step == last_step + 1, previous)

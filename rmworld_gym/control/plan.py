@@ -30,6 +30,16 @@ class Plan:
     """The gains on x[t] of the same problem without limits, (N, m, n)."""
     multipliers: np.ndarray | None = field(default=None, repr=False)
     """(eta, lam, nu) of each row, as `kernels` defines them: what a warm start needs."""
+    state_responses: np.ndarray | None = field(default=None, repr=False)
+    """The response of x[t] to whitened residuals, (N, n, N w), if Riccati solved for a joint covariance."""
+
+    @cached_property
+    def foresight(self) -> np.ndarray:
+        """What the actions do beside `state_gains`, since the residuals seen foretell others; (N, m, N w)."""
+        assert (
+            self.responses is not None and self.state_gains is not None and self.state_responses is not None
+        )
+        return self.responses - self.state_gains @ self.state_responses
 
     @property
     def plane_price(self) -> float:

@@ -34,6 +34,19 @@ def solve_riccati(
         multipliers,
         int(max_iterations),
     )
-    responses = Z[:N, n:] if stages.joint else None
+    responses, state_responses = (Z[:N, n:], Z[:N, :n]) if stages.joint else (None, None)
     feasible = bool(excess <= 0 and cost < np.inf)
-    return Plan(z[:N, n:], z[:, :n], C, cost, feasible, iterations, stages, responses, K, lqr, multipliers)
+    return Plan(
+        z[:N, n:],
+        z[:, :n],
+        C,
+        cost,
+        feasible,
+        iterations,
+        stages,
+        responses,
+        K,
+        lqr,
+        multipliers,
+        state_responses,
+    )

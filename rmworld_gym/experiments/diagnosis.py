@@ -158,7 +158,7 @@ def _episode(agent: WorldModelAgent, env: gym.Env, seed: int) -> tuple[np.ndarra
     for _ in range(STEP_CAP):
         action, state = agent.predict(obs, state)
         obs, reward, terminated, truncated, _ = env.step(action)
-        after, history = policy.perceive(policy.flat(obs), state[0])
+        (after,), (history,) = policy.perceive(policy.flat(obs)[None], state)
         innovation = (
             history[: policy.disturbed] - (policy.law.forecast[0] @ state[0].history)[: policy.disturbed]
         )

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from rmworld_gym.models.network import descend, drawn
+from rmworld_gym.models.backbone import descend, drawn
 
 MEMBERS, WIDTH, UPDATES, BATCH, RATE = 5, 64, 100, 64, 0.01
 
@@ -32,11 +32,12 @@ def bootstrap(inputs: np.ndarray, targets: np.ndarray, asked: np.ndarray) -> np.
         resampled = rng.integers(count, size=(MEMBERS, count))
         rows = torch.from_numpy(resampled[:, rng.integers(count, size=(UPDATES, min(BATCH, 2 * count)))])
         parameters = [parameter for layer in layers for parameter in layer]
-        descend(
-            parameters,
-            lambda i: (predict(scaled[rows[:, i]]) - wanted[rows[:, i]]).square().mean(),
-            UPDATES,
-            RATE,
-        )
+
+        def gradients(update: int) -> tuple[torch.Tensor, ...]:
+            with torch.enable_grad():
+                errors = predict(scaled[rows[:, update]]) - wanted[rows[:, update]]
+                return torch.autograd.grad(errors.square().mean(), parameters)
+
+        descend(parameters, gradients, UPDATES, RATE)
     with torch.no_grad():
         return centre + spread * predict(scaled[count:].expand(MEMBERS, -1, -1)).numpy()

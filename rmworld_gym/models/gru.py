@@ -4,16 +4,16 @@ A GRU reads each observation and action. Its hidden vector is the tail of the mo
 the same network and head as in `MlpModel`, so the planner treats it like any other state.
 """
 
-from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
 from scipy.special import expit
 from torch import nn
 
+from rmworld_gym.models.backbone import drawn
 from rmworld_gym.models.buffer import Buffer
-from rmworld_gym.models.mlp import MlpModel
-from rmworld_gym.models.network import drawn
+from rmworld_gym.models.mlp import Gradients, MlpModel
 from rmworld_gym.models.settings import NetworkSettings
 
 CONTEXT = 8  # steps read before a label's memory counts as settled
@@ -72,7 +72,7 @@ class GruModel(MlpModel):
         self._gate_weights = np.insert(on_input.T, self.obs_size, on_memory.T, axis=0)
         self._gate_biases = np.add(*spread(input_bias, memory_bias))
 
-    def _loss(self, buffer: Buffer, rng: np.random.Generator, updates: int) -> Callable[[int], torch.Tensor]:
+    def _gradients(self, buffer: Buffer, rng: np.random.Generator, updates: int, prior: float) -> Gradients:
         inputs, targets = self._tensors(buffer)
         chains = _chains(buffer, rng.integers(len(buffer), size=updates * SEQUENCES), SEQUENCE)
         # Start each sequence at its first stored step, so that a zero memory means what it does in use.
@@ -81,17 +81,22 @@ class GruModel(MlpModel):
         chains = np.take_along_axis(chains, (places + missing) % SEQUENCE, axis=0)
         counted = (chains >= 0) & ((places >= CONTEXT) | (missing > 0))
         batches, masks = (
-            torch.from_numpy(part).view(SEQUENCE, updates, SEQUENCES) for part in (chains, counted)
+            torch.tensor(part, device=self._device).view(SEQUENCE, updates, SEQUENCES)
+            for part in (chains, counted)
         )
 
-        def loss(update: int) -> torch.Tensor:
-            rows, mask = batches[:, update], masks[:, update]
-            seen = inputs[rows]
-            memory = nn.functional.pad(self._gru(seen[:-1])[0], (0, 0, 0, 0, 1, 0))
-            joined = torch.cat([seen[..., : self.obs_size], memory, seen[..., self.obs_size :]], dim=2)
-            return self._misfit(self.network(joined[mask]), targets[rows[mask]], None)
+        def gradients(update: int) -> list[torch.Tensor]:
+            rows, mask, size = batches[:, update], masks[:, update], self.obs_size
+            with torch.enable_grad():
+                seen = inputs[rows]
+                memory = nn.functional.pad(self._gru(seen[:-1])[0], (0, 0, 0, 0, 1, 0))
+                joined = torch.cat([seen[..., :size], memory, seen[..., size:]], dim=2)[mask]
+            *found, by_input = self.network.gradients(
+                joined, partial(self._misfit_slope, targets[rows[mask]], None), prior
+            )
+            return [*found, *torch.autograd.grad(joined, list(self._gru.parameters()), by_input)]
 
-        return loss
+        return gradients
 
 
 def _chains(buffer: Buffer, rows: np.ndarray, length: int) -> np.ndarray:

@@ -7,13 +7,14 @@ e[t] - rho e[t-1] (Prais-Winsten), with rho estimated from the residuals.
 
 import copy
 from collections.abc import Callable
+from functools import partial
 from typing import Self
 
 import numpy as np
 import torch
-from torch import nn
 
 from rmworld_gym.models import endings, network, relations
+from rmworld_gym.models.backbone import Backbone, descend, training_device
 from rmworld_gym.models.buffer import Buffer
 from rmworld_gym.models.head import BayesianHead, Head
 from rmworld_gym.models.protocol import Ending
@@ -24,6 +25,7 @@ FIRST_FIT = 8  # labels
 GROWTH = 0.2  # the backbone is retrained when the labels have grown by this share
 SHORTEST_WAIT, LONGEST_WAIT = 16, 2000  # labels between two such times
 BATCH = 128
+HUBER, ENDING_WEIGHT = 0.2, 0.02  # the error past which its loss is linear; the weight of the ending's
 PRIOR_PRECISION = 0.3
 RANKS = {"low-rank": 24, "diagonal": 0}
 DOUBT = 0.1  # variance, over the labels, added to a noise that a network measures on its own few labels
@@ -34,6 +36,8 @@ HOPE = 0.15  # and rewards may pass the best seen by this share of theirs
 FEW_INPUTS = 6  # past which training takes more updates, and past twice which the network is wider
 NEVER = -30.0  # the logit of ending, until an episode has been seen to end
 
+Gradients = Callable[[int], list[torch.Tensor]]
+
 
 class MlpModel:
     """Predicts the change of the observation, the reward and the chance that the episode ends."""
@@ -42,12 +46,12 @@ class MlpModel:
 
     def __init__(self, obs_size: int, action_bounds: np.ndarray, settings: NetworkSettings, seed: int):
         self.obs_size, self.settings, self._seed = obs_size, settings, seed
-        low, high = action_bounds
+        self._device, (low, high) = training_device(settings.device), action_bounds
         n = obs_size + self.memory_size
         bulk = max((obs_size + len(low)) / FEW_INPUTS, 1)
         width = settings.width or min(32 * round(max(bulk, 2)), 256)
         self._updates = settings.updates * min(bulk**1.5, 8)
-        self.network = network.Network(n + len(low), width, obs_size + 2, np.random.default_rng(seed))
+        self.network = Backbone(n + len(low), width, obs_size + 2, np.random.default_rng(seed))
         shape, rank = (width + n + len(low) + 1, obs_size + 1, PRIOR_PRECISION), RANKS.get(settings.posterior)
         self.head: Head = BayesianHead(*shape) if rank is None else SketchedHead(*shape, rank)
         self._inputs = np.array([[0] * n + [*(low + high) / 2], [1] * n + [*(high - low) / 2]], np.float32)
@@ -95,9 +99,16 @@ class MlpModel:
         self._doubt = DOUBT / len(buffer)
         updates = round(self._updates * min(max(len(buffer) / BATCH, 1) ** 0.5, 8))
         rng = np.random.default_rng([self._seed, self.fits])
-        misfit, prior = self._loss(buffer, rng, updates), STRAIGHTNESS / len(buffer)
-        loss = (lambda update: misfit(update) + prior * self.network.bend()) if scarce else misfit
-        network.descend(list(self.network.parameters()), loss, updates, self.settings.learning_rate)
+        gradients = self._gradients(buffer, rng, updates, scarce * STRAIGHTNESS / len(buffer))
+        try:
+            descend(
+                list(self.network.to(self._device).parameters()),
+                gradients,
+                updates,
+                self.settings.learning_rate,
+            )
+        finally:
+            self.network.cpu()
         self._freeze()
         rows = np.arange(len(buffer))
         # Crashes must not bend the fit around a haven. Elsewhere large errors mark what is still to learn.
@@ -163,41 +174,48 @@ class MlpModel:
         centre, spread = self._inputs[:, : self.obs_size]
         return (observations - centre) / spread
 
-    def _loss(self, buffer: Buffer, rng: np.random.Generator, updates: int) -> Callable[[int], torch.Tensor]:
+    def _gradients(self, buffer: Buffer, rng: np.random.Generator, updates: int, prior: float) -> Gradients:
         inputs, targets = self._tensors(buffer)
         before, keep, carry = self._links(buffer, np.arange(len(buffer)))
         paired = self.correlation > 0.2
         rows = rng.integers(len(buffer), size=(updates, BATCH // 2 if paired else BATCH))
-        batches = torch.from_numpy(np.hstack([rows, before[rows]]) if paired else rows)
-        weights = torch.tensor(np.stack([keep[rows], -carry[rows]], 1), dtype=torch.float32)
+        batches = torch.tensor(
+            np.hstack([rows, before[rows] % len(buffer)]) if paired else rows, device=self._device
+        )
+        weights = inputs.new_tensor(np.stack([keep[rows], -carry[rows]], 1)) if paired else None
 
-        def loss(update: int) -> torch.Tensor:
-            batch = batches[update]
-            return self._misfit(
-                self.network(inputs[batch]), targets[batch], weights[update] if paired else None
-            )
+        def gradients(update: int) -> list[torch.Tensor]:
+            batch, pairs = batches[update], None if weights is None else weights[update]
+            slope = partial(self._misfit_slope, targets.index_select(0, batch), pairs)
+            return self.network.gradients(inputs.index_select(0, batch), slope, prior)
 
-        return loss
+        return gradients
 
-    def _misfit(
-        self, outputs: torch.Tensor, targets: torch.Tensor, weights: torch.Tensor | None
+    def _misfit_slope(
+        self, targets: torch.Tensor, pairs: torch.Tensor | None, outputs: torch.Tensor
     ) -> torch.Tensor:
-        errors = (outputs - targets)[:, :-1]
-        if weights is not None:
-            errors = (errors.view(2, weights.shape[1], -1) * weights).sum(0)
-        loss = nn.functional.huber_loss(errors, torch.zeros_like(errors), delta=0.2)
-        if self._can_end:
-            loss = loss + 0.02 * nn.functional.binary_cross_entropy_with_logits(
-                outputs[:, -1], targets[:, -1]
-            )
-        return loss
+        """The slope of the mean Huber loss, plus a cross-entropy for the last column, which is the ending.
+
+        With the weights `pairs` (2, B / 2, 1), the loss is on the weighted sum of the batch's two halves.
+        """
+        count, errors = len(outputs), outputs - targets
+        if pairs is None:
+            slope = errors.clamp_(-HUBER, HUBER).mul_(1 / (count * (self.obs_size + 1)))
+        else:
+            joined = (errors.view(2, count // 2, -1) * pairs).sum(0).clamp_(-HUBER, HUBER)
+            slope = (joined * pairs).view(count, -1).mul_(2 / (count * (self.obs_size + 1)))
+        slope[:, -1] = (
+            (outputs[:, -1].sigmoid() - targets[:, -1]).mul_(ENDING_WEIGHT / count) if self._can_end else 0
+        )
+        return slope
 
     def _tensors(self, buffer: Buffer) -> tuple[torch.Tensor, torch.Tensor]:
         """The scaled observations and actions, and the scaled targets followed by the flag of ending."""
         centre, spread = np.delete(self._inputs, np.arange(self.memory_size) + self.obs_size, axis=1)
         inputs = (np.hstack([buffer["obs"], buffer["action"]]) - centre) / spread
         targets = (self._raw_targets(buffer, slice(None)) - self._targets[0]) / self._targets[1]
-        return torch.from_numpy(inputs), torch.from_numpy(np.column_stack([targets, buffer["terminated"]]))
+        targets = np.column_stack([targets, buffer["terminated"]])
+        return torch.from_numpy(inputs).to(self._device), torch.from_numpy(targets).to(self._device)
 
     def states(self, buffer: Buffer, rows: np.ndarray) -> np.ndarray:
         return buffer["obs"][rows]

@@ -1,67 +1,11 @@
-"""The backbone: trained in torch, and run by a compiled kernel, since a plan calls it thousands of times."""
-
-import math
-from collections.abc import Callable, Sequence
+"""The backbone's predictions, compiled, since a plan asks for them thousands of times."""
 
 import numpy as np
-import torch
 from numba import float32, njit
-from torch import nn
-from torch.optim.adamw import adamw
 
-WEIGHT_DECAY = 0.02
 STEEPNESS = 40.0  # fall of the logit of ending, for each spread inside the fence
-WARM_UP = 8  # updates over which the learning rate rises, while Adam's moments are new
 
 kernel = njit(cache=True, fastmath={"reassoc", "contract", "nsz", "arcp"}, error_model="numpy")
-
-
-class Network(nn.Module):
-    """Two SiLU layers. The inputs join their output as features, so a linear system extrapolates exactly."""
-
-    def __init__(self, inputs: int, width: int, outputs: int, rng: np.random.Generator):
-        super().__init__()
-        self.w1, self.b1 = drawn(rng, inputs**-0.5, inputs, width), drawn(rng, 0.5, width)
-        self.w2, self.b2 = drawn(rng, width**-0.5, width, width), drawn(rng, 0.0, width)
-        self.w3, self.b3 = drawn(rng, 0.0, width + inputs, outputs), drawn(rng, 0.0, outputs)
-
-    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        hidden = nn.functional.silu(torch.addmm(self.b1, inputs, self.w1))
-        hidden = nn.functional.silu(torch.addmm(self.b2, hidden, self.w2))
-        return torch.addmm(self.b3, torch.cat([hidden, inputs], 1), self.w3)
-
-    def bend(self) -> torch.Tensor:
-        """The squared size of the weights that make the network other than linear."""
-        return (self.w1.square().sum() + self.w2.square().sum() + self.w3[: len(self.w2)].square().sum()) / 2
-
-
-def drawn(rng: np.random.Generator, deviation: float, *shape: int) -> nn.Parameter:
-    """A Gaussian parameter that leaves torch's global generator alone."""
-    return nn.Parameter(torch.tensor(rng.normal(0, deviation, shape), dtype=torch.float32))
-
-
-def descend(
-    parameters: Sequence[nn.Parameter], loss: Callable[[int], torch.Tensor], updates: int, rate: float
-) -> None:
-    """AdamW on `loss(update)`, with a rate that falls to zero. The functional form costs half as much."""
-    weights: list[torch.Tensor] = [parameter.data for parameter in parameters]
-    first, second = ([torch.zeros_like(weight) for weight in weights] for _ in range(2))
-    counts = [torch.zeros(()) for _ in weights]
-    with torch.enable_grad():
-        for update in range(updates):
-            gradients = list(torch.autograd.grad(loss(update), parameters))
-            share = min((update + 1) / WARM_UP, (1 + math.cos(math.pi * update / updates)) / 2)
-            adamw(
-                *(weights, gradients, first, second, [], counts),
-                fused=True,
-                amsgrad=False,
-                beta1=0.9,
-                beta2=0.99,
-                lr=rate * share,
-                weight_decay=WEIGHT_DECAY,
-                eps=1e-8,
-                maximize=False,
-            )
 
 
 @kernel

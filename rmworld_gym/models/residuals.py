@@ -23,6 +23,8 @@ class ResidualLaw(NamedTuple):
     """(N, n, LAGS n): from the last residuals, newest first, to the mean of the coming ones."""
     factor: np.ndarray
     """(N, n, N w): the causal factor of their joint covariance about that mean."""
+    whitener: np.ndarray
+    """(w, outputs): from one step's innovation to its xi."""
     scores: np.ndarray
     """(steps, outputs): each absolute innovation over its deviation, for calibration."""
 
@@ -81,7 +83,8 @@ class ResidualLog:
             forecast[lag, :n] = power / np.tile(unit, LAGS)
         deviation = np.sqrt(np.diag(covariance))
         scores = np.abs(innovations[:, deviation > 0]) / deviation[deviation > 0]
-        return ResidualLaw(forecast, factor.reshape(horizon, len(scale), -1), scores)
+        whitener = (vectors[:, kept] / np.sqrt(values[kept] + 1e-300)).T / unit
+        return ResidualLaw(forecast, factor.reshape(horizon, len(scale), -1), whitener, scores)
 
     def state_dict(self) -> dict[str, np.ndarray]:
         return {"rows": self._rows, "known": self._known, "count": np.array([self.count])}

@@ -21,18 +21,24 @@ def advance(
     bounds: Array,
     edges: Array,
 ) -> None:
-    """Record step t - 1, then steer the first `steered` candidates' actions at t toward `reference`."""
-    (candidates, n), planned = states.shape[1:], gains.shape[2]
+    """Record step t - 1, then steer the actions at t of each env's first `steered` candidates.
+
+    `forecast`, `reference` and `gains` have a row for each env, and the candidates come env by env.
+    """
+    (candidates, n), planned = states.shape[1:], gains.shape[3]
+    each = candidates // len(gains)
     for c in range(candidates if t else 0):
+        env = c // each
         for j in range(n + 2):
             outcomes[t - 1, c, j] = outcome[c, j]
         for j in range(n):
-            states[t, c, j] = outcome[c, j] + (forecast[t - 1, j] if j < planned else 0.0)
+            states[t, c, j] = outcome[c, j] + (forecast[env, t - 1, j] if j < planned else 0.0)
     for c in range(candidates if t < len(actions) else 0):
-        for i in range(actions.shape[2]):
+        env = c // each
+        for i in range(actions.shape[2] if c - env * each < steered else 0):
             action = actions[t, c, i]
-            for j in range(planned if c < steered else 0):
-                action += gains[t, i, j] * (states[t, c, j] - reference[t, j])
+            for j in range(planned):
+                action += gains[env, t, i, j] * (states[t, c, j] - reference[env, t, j])
             actions[t, c, i] = action
         for k in range(len(edges) - 1):
             pick = edges[k] + np.argmax(actions[t, c, edges[k] : edges[k + 1]])
@@ -45,24 +51,35 @@ def advance(
 
 @kernel
 def losses(
-    outcomes: Array, unrest: Array, weights: Array, excess: Array, price: float, penalty: float
-) -> Array:
-    """Each candidate's expected reward, negated, plus a price for coming within the margins of its limits."""
+    outcomes: Array,
+    unrest: Array,
+    weights: Array,
+    excess: Array,
+    margins: Array,
+    units: Array,
+    price: float,
+    penalty: float,
+) -> tuple[Array, Array]:
+    """Each candidate's loss, and the least room that it leaves to its env's `margins`.
+
+    The loss is the expected reward, negated, plus a price for coming within those margins.
+    """
     N, candidates, _ = outcomes.shape
-    total = unrest.copy()
+    total, clearance = unrest.copy(), np.full(candidates, np.inf)
     for c in range(candidates):
-        alive = 1.0
+        alive, env = 1.0, c // (candidates // len(units))
         for t in range(N + 1):
             for p in range(excess.shape[2]):
-                past = excess[t, c, p]
+                past = (excess[t, c, p] + margins[env, t, p]) / units[env, p]
+                clearance[c] = min(clearance[c], -past)
                 if not past <= 0:
                     total[c] += past * (price + penalty * past)
             if t < N:
                 total[c] -= alive * weights[t] * outcomes[t, c, -2]
                 alive *= 1 - outcomes[t, c, -1]
         if not abs(total[c]) < np.inf:
-            total[c] = np.inf
-    return total
+            total[c], clearance[c] = np.inf, -np.inf
+    return total, clearance
 
 
 @kernel

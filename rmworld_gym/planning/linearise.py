@@ -11,14 +11,19 @@ import numpy as np
 
 from rmworld_gym.control import CausalFactor, FeedbackProblem, HalfPlanes
 from rmworld_gym.planning import kernels
+from rmworld_gym.planning.course import Course
 from rmworld_gym.planning.objective import Objective
 from rmworld_gym.planning.task import Task, Trajectory
 
 SPACING = 0.05  # of the differences, as a share of each state's spread and each action's half range
 ACTION_DAMPING, STATE_DAMPING = 0.05, 0.01  # cost of a full-size deviation, in spreads of the reward
 
+Expansion = tuple[np.ndarray, np.ndarray, np.ndarray]
+
 
 class LinearLimits(NamedTuple):
+    """Each field has a row for each env."""
+
     values: np.ndarray
     """(N + 1, p)"""
     slopes: np.ndarray
@@ -43,8 +48,8 @@ def _scales(task: Task) -> np.ndarray:
 
 
 def _around(states: np.ndarray, actions: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    n = offsets.shape[1] - actions.shape[1]
-    return states[:, None, :n] + offsets[:, :n], actions[:, None] + offsets[:, n:]
+    n = offsets.shape[1] - actions.shape[-1]
+    return states[..., None, :n] + offsets[:, :n], actions[..., None, :] + offsets[:, n:]
 
 
 def jacobians(task: Task, path: Trajectory) -> np.ndarray:
@@ -57,69 +62,88 @@ def jacobians(task: Task, path: Trajectory) -> np.ndarray:
     return (values[:, 1 : n + m + 1] - values[:, n + m + 1 :]).mT / (2 * spacing)
 
 
-def linearise_limits(task: Task, path: Trajectory) -> LinearLimits:
-    n, scales = task.planned, _scales(task)
+def linearise_limits(task: Task, paths: Trajectory) -> LinearLimits:
+    (B, steps, _), n, scales = paths.states.shape, task.planned, _scales(task)
     d, spacing = len(scales), SPACING * scales
+    if task.limits is None:
+        none = np.zeros((B, steps, 0))
+        return LinearLimits(none, np.zeros((B, steps, 0, d)), none[:, 0], none > 0)
     offsets = _stencil(d, False) * spacing.astype(np.float32)
-    excess = task.excess(*_around(path.states, np.concatenate([path.actions, path.actions[-1:]]), offsets))
-    changes = (excess[:, 1 : d + 1] - excess[:, d + 1 :]).mT / (2 * SPACING)
-    units = np.sqrt(np.einsum("tpd,tpd->p", changes, changes, dtype=float) / len(changes)) + 1e-12
+    excess = task.excess(*_around(paths.states, np.hstack([paths.actions, paths.actions[:, -1:]]), offsets))
+    changes = (excess[:, :, 1 : d + 1] - excess[:, :, d + 1 :]).mT / (2 * SPACING)
+    units = np.sqrt(np.einsum("btpd,btpd->bp", changes, changes, dtype=float) / steps) + 1e-12
     slopes = changes / scales
-    movable = np.ones(slopes.shape[:2], bool)
-    movable[0] = slopes[0, :, n:].any(axis=1)
-    movable[-1] = ~slopes[-1, :, n:].any(axis=1)  # the plan has no action there
-    return LinearLimits(excess[:, 0], slopes, units, movable)
+    movable = np.ones(slopes.shape[:3], bool)
+    movable[:, 0] = slopes[:, 0, :, n:].any(axis=2)
+    movable[:, -1] = ~slopes[:, -1, :, n:].any(axis=2)  # the plan has no action there
+    return LinearLimits(excess[:, :, 0], slopes, units, movable)
 
 
-def _expand(objective: Objective, path: Trajectory) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+def _expand(objective: Objective, courses: Course) -> list[Expansion | None]:
     task = objective.task
-    if task.structure:
-        return task.structure.expand(path.states[0], path.actions, objective.weights)
-    (N, m), n, scales = path.actions.shape, task.planned, _scales(task)
+    if structure := task.structure:
+        return [
+            structure.expand(states[0], actions, objective.weights)
+            for states, actions, _ in zip(*courses.path)
+        ]
+    (B, N, m), n, scales = courses.actions.shape, task.planned, _scales(task)
     spacing = SPACING * scales
     offsets = _stencil(n + m, True) * spacing.astype(np.float32)
-    states, actions = _around(path.states[:-1], path.actions, offsets)
-    values = task.outcomes(states.reshape(-1, n), actions.reshape(-1, m)).reshape(N, -1, n + 2)
-    if not np.isfinite(values.sum()):
-        return None
+    states, actions = _around(courses.states[:, :-1], courses.actions, offsets)
+    values = task.outcomes(states.reshape(-1, n), actions.reshape(-1, m)).reshape(B, N, -1, n + 2)
+    finite = np.isfinite(values.reshape(B, -1).sum(axis=1))
+    values[~finite] = 0
     damping = task.model.reward_scale / scales**2
     damping[:n] *= STATE_DAMPING
     damping[n:] *= ACTION_DAMPING
-    unrest = objective.unrest(states[-1], values[-1])
-    objective.look_beyond(values[-1])
-    return kernels.expand(values, unrest, spacing, objective.weights, path.gains, damping)
+    unrest = objective.unrest(states[:, -1], values[:, -1]) * courses.nearness[:, None]
+    last = values[:, -1].reshape(-1, n + 2)
+    objective.look_beyond(last)
+    values[:, -1] = last.reshape(B, -1, n + 2)
+    return [
+        kernels.expand(values[row], unrest[row], spacing, objective.weights, courses.gains[row], damping)
+        if finite[row]
+        else None
+        for row in range(B)
+    ]
 
 
 def linearise(
-    objective: Objective, path: Trajectory, limits: LinearLimits, factor: np.ndarray | None, radius: float
-) -> FeedbackProblem | None:
-    """The convex problem around `path`, or None if the model is not finite there."""
-    task, expansion = objective.task, _expand(objective, path)
-    if expansion is None or not np.isfinite(limits.slopes.sum() + limits.values.sum()):
-        return None
-    (F, H, g), N, n = expansion, len(path.actions), task.planned
-    if objective.wanted is not None:
-        H[0, n:, n:] += np.diag(objective.insistence)
-        g[0, n:] += 2 * objective.insistence * (path.actions[0] - objective.wanted)
-    q = np.zeros((N, n))
-    q[:-1] = g[1:, :n]
-    normals = (limits.slopes / limits.units[:, None])[limits.movable]
-    room = (-limits.values / limits.units)[limits.movable]
-    return FeedbackProblem(
-        A=F[:, :, :n],
-        B=F[:, :, n:],
-        x0=np.zeros(n),
-        Q=H[1:, :n, :n],
-        R=H[:-1, n:, n:],
-        S=H[:-1, n:, :n],
-        q=q,
-        r=g[:, n:],
-        covariance=np.zeros((N, n, n)) if factor is None else CausalFactor(factor),
-        action_bounds=(task.action_bounds[0] - path.actions, task.action_bounds[1] - path.actions),
-        half_planes=HalfPlanes(limits.movable.nonzero()[0], normals[:, :n], normals[:, n:], room)
-        if len(room)
-        else None,
-        radius=radius,
-        penalty=objective.penalty,
-        max_price=objective.max_price,
-    )
+    objective: Objective, courses: Course, limits: LinearLimits, factor: np.ndarray | None, radius: float
+) -> list[FeedbackProblem | None]:
+    """The convex problem around each course, or None where the model is not finite."""
+    task, N, n = objective.task, courses.actions.shape[1], objective.task.planned
+    finite = np.isfinite(limits.slopes.sum(axis=(1, 2, 3)) + limits.values.sum(axis=(1, 2)))
+    normals, room = limits.slopes / limits.units[:, None, :, None], -limits.values / limits.units[:, None]
+    lows, highs = task.action_bounds[:, None, None] - courses.actions
+    covariance = np.zeros((N, n, n)) if factor is None else CausalFactor(factor)
+    problems: list[FeedbackProblem | None] = [None] * len(finite)
+    for row, expansion in enumerate(_expand(objective, courses)):
+        if expansion is None or not finite[row]:
+            continue
+        (F, H, g), movable, planes = expansion, limits.movable[row], None
+        if objective.wanted is not None:
+            H[0, n:, n:] += np.diag(objective.insistence)
+            g[0, n:] += 2 * objective.insistence * (courses.actions[row, 0] - objective.wanted)
+        if movable.size:
+            kept = normals[row, movable]
+            planes = HalfPlanes(movable.nonzero()[0], kept[:, :n], kept[:, n:], room[row, movable])
+        q = np.zeros((N, n))
+        q[:-1] = g[1:, :n]
+        problems[row] = FeedbackProblem(
+            A=F[:, :, :n],
+            B=F[:, :, n:],
+            x0=np.zeros(n),
+            Q=H[1:, :n, :n],
+            R=H[:-1, n:, n:],
+            S=H[:-1, n:, :n],
+            q=q,
+            r=g[:, n:],
+            covariance=covariance,
+            action_bounds=(lows[row], highs[row]),
+            half_planes=planes,
+            radius=radius,
+            penalty=objective.penalty,
+            max_price=objective.max_price,
+        )
+    return problems

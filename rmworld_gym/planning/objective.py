@@ -33,10 +33,13 @@ class Wish(NamedTuple):
     """The price of the limits without the wish."""
 
 
-class Objective:
-    """`clearance` is how near the last plan came to its margins."""
+def nearness(clearance: np.ndarray) -> np.ndarray:
+    """1 for a plan that touches its margins, and 0 for one far from them."""
+    return np.exp(-np.maximum(clearance, 0) / NEAR)
 
-    def __init__(self, task: Task, horizon: int, clearance: float, wish: Wish | None):
+
+class Objective:
+    def __init__(self, task: Task, horizon: int, wish: Wish | None = None):
         self.task, self.wanted = task, None if wish is None else wish.action
         scale, (low, high) = task.model.reward_scale, task.action_bounds
         self.weights = (DISCOUNT if task.value else 1.0) ** np.arange(horizon)
@@ -44,18 +47,22 @@ class Objective:
         self.price, self.penalty = PRICE * scale, PENALTY * scale
         self.max_price = max(1.01 * wish.own_price, WISH_SHARE * self.price) if wish else self.price
         self.insistence = (wish.insistence if wish else 0) * scale * (2 / (high - low)) ** 2
-        self._unrest = UNREST * scale * np.exp(-max(clearance, 0) / NEAR) * (task.structure is None)
+        self._unrest = UNREST * scale * (task.structure is None and task.limits is not None)
+        self._per_square = task.model.state_scale[: task.obs_size] ** -2.0
+
+    def wishing(self, wish: Wish) -> "Objective":
+        return Objective(self.task, len(self.weights), wish)
 
     def unrest(self, states: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
-        """The cost (B,) of ending a plan with these steps, which is zero at rest.
+        """The cost of ending a plan beside a limit with each of these steps, which is zero at rest.
 
         A plan that ends in motion can keep a limit by leaving the trouble for after the horizon, as by
         holding a cart off a wall while its pole falls. From rest, the next plan has a way to go on.
         """
         if not self._unrest:
-            return np.zeros(len(states))
+            return np.zeros(states.shape[:-1])
         seen = slice(self.task.obs_size)
-        motion = (outcomes[:, seen] - states[:, seen]) ** 2 @ self.task.model.state_scale[seen] ** -2.0
+        motion = (outcomes[..., seen] - states[..., seen]) ** 2 @ self._per_square
         return self._unrest * np.log1p(motion / SLOW)
 
     def look_beyond(self, last: np.ndarray) -> None:
@@ -65,20 +72,31 @@ class Objective:
         if task.value:
             beyond += DISCOUNT * task.value.at(last[:, :REWARD])
         if task.ending.haven is not None:  # a fall can be sealed long before any plan shows it
-            seen = slice(task.obs_size)
-            distance = (last[:, seen] - task.ending.haven) ** 2 @ task.model.state_scale[seen] ** -2.0
+            distance = (last[:, : task.obs_size] - task.ending.haven) ** 2 @ self._per_square
             beyond -= HOMESICK * task.model.reward_scale * ROOM * np.log1p(distance / ROOM)
         last[:, REWARD] = (last[:, REWARD] + (1 - last[:, END]) * beyond) / TAIL
 
     def losses(
-        self, states: np.ndarray, actions: np.ndarray, outcomes: np.ndarray, excess: np.ndarray
-    ) -> np.ndarray:
-        """The loss of each rollout, which passes its margins by `excess` (N + 1, C, p)."""
-        # A plan ends where its episode does. What the model says of later steps is often a false calm.
-        ended = outcomes[..., END] > 0.5
-        ended[-1] = True
-        last = ended.argmax(axis=0), np.arange(ended.shape[1])
-        unrest = self.unrest(states[last], outcomes[last])
+        self,
+        states: np.ndarray,
+        actions: np.ndarray,
+        outcomes: np.ndarray,
+        excess: np.ndarray,
+        margins: np.ndarray,
+        units: np.ndarray,
+        near: np.ndarray,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The loss and the clearance of each rollout. The last three arguments have a row for each env."""
+        unrest = np.zeros(actions.shape[1])
+        if self._unrest:
+            # A plan ends where its episode does. What the model says of later steps is often a false calm.
+            ended = outcomes[..., END] > 0.5
+            ended[-1] = True
+            last = ended.argmax(axis=0), np.arange(len(unrest))
+            unrest = self.unrest(states[last], outcomes[last]) * near.repeat(len(unrest) // len(near))
         self.look_beyond(outcomes[-1])
-        losses = kernels.losses(outcomes, unrest, self.weights, excess, self.price, self.penalty)
-        return losses if self.wanted is None else losses + (actions[0] - self.wanted) ** 2 @ self.insistence
+        if self.wanted is not None:
+            unrest += (actions[0] - self.wanted) ** 2 @ self.insistence
+        return kernels.losses(
+            outcomes, unrest, self.weights, excess, margins, units, self.price, self.penalty
+        )

@@ -1,187 +1,220 @@
-"""One round of planning: shoot, linearise, solve, and let the model's own rollout have the last word."""
+"""One round of planning: shoot, linearise, solve, and let the model's own rollout have the last word.
 
+It plans for B envs at once, so that they share each call of the model.
+"""
+
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from rmworld_gym.control import Plan, solve
+from rmworld_gym.control import FeedbackProblem, Plan, solve
 from rmworld_gym.control.riccati import Feedback
 from rmworld_gym.models.protocol import END
-from rmworld_gym.planning.linearise import LinearLimits, linearise, linearise_limits
-from rmworld_gym.planning.objective import Objective, Wish
+from rmworld_gym.planning.course import Course, Situation, merged, shifted, taken
+from rmworld_gym.planning.deadline import Deadline
+from rmworld_gym.planning.linearise import linearise, linearise_limits
+from rmworld_gym.planning.objective import Objective, Wish, nearness
 from rmworld_gym.planning.settings import PolicySettings
 from rmworld_gym.planning.shooting import sample_plans
-from rmworld_gym.planning.task import Task, Trajectory
+from rmworld_gym.planning.task import Trajectory
 
 GAINS: dict[str, Feedback] = {"lqr-tube": "lqr", "open-tube": "none"}
 
 STEP_LENGTHS = np.array([1, 0.6, 0.3, 0.1, 0.03, 0], np.float32)[:, None]
 FIRST_ROUNDS = 3  # of shooting and of refining, when there is no earlier plan
 REST = 5  # steps between two rounds of shooting, while it finds nothing better
+LONG_REST = 20  # and while refining does not either
 WORTHWHILE = 0.5  # a gain from shooting that keeps it going, in spreads of the reward
+SETTLED = 0.02  # `Course.progress` under which a new round is not worth its time
 # Costs of leaving a wanted action, tried in turn. The first pins it. If the limits then have a price that
 # the task cannot bear, the later ones let it give way.
 INSISTENCES = (1e4, 3.0, 0.3)
 MAX_ITERATIONS = 12  # of the solver; the next round starts from where it stopped
-TOLERANCE = 2e-3  # excess over a margin that rounding and curvature explain, in the limit's usual spread
-
-
-class Course(NamedTuple):
-    """A finished round, which is also the start of the next."""
-
-    path: Trajectory
-    margins: np.ndarray
-    """(N + 1, p): how far inside each limit the path must keep."""
-    units: np.ndarray
-    """(p,): the usual spread of each limit's value."""
-    plan: Plan | None
-    """The convex solution, in deviations from the path on which it was linearised."""
-    clearance: float
-    """The least room that the model's rollout of the path leaves to a margin, in `units`."""
-    rest: int
-    """Steps until shooting is due."""
-    loss: float = np.inf
-    ends: bool = False
-    """Whether the episode ends on the path."""
-
-    @property
-    def feasible(self) -> bool:
-        return self.clearance >= -TOLERANCE
-
-
-class Outlook(NamedTuple):
-    """The residuals to expect: e = forecast + factor xi, with limits kept at `radius` in xi."""
-
-    forecast: np.ndarray
-    factor: np.ndarray | None
-    radius: float
-    berth: float = 0.0
-    """Room to keep beyond that, in each limit's usual spread."""
+HUGE = 1e30  # stands in for an infinite loss, in differences
 
 
 @dataclass(frozen=True)
 class Round:
-    """Planning from one state."""
-
-    task: Task
+    objective: Objective
     settings: PolicySettings
-    state: np.ndarray
-    outlook: Outlook
+    situation: Situation
+    factor: np.ndarray | None = None
+    """The residuals are e = forecast + factor xi."""
+    radius: float = 0.0
+    """Limits are kept for xi up to this size."""
+    deadline: Deadline = field(default_factory=Deadline)
 
-    def plan(
-        self, last: Course | None, elapsed: int, rng: np.random.Generator, wanted: np.ndarray | None
-    ) -> Course:
-        """Plan `elapsed` steps after `last`, with a first action as near to `wanted` as is safe."""
-        course = self._resting_at(self.state) if last is None else _shifted(last, elapsed)
-        objective = Objective(self.task, self.settings.horizon, course.clearance, None)
+    def plan(self, last: Course | None, elapsed: np.ndarray) -> Course:
+        """Plan `elapsed` steps after `last`."""
+        courses = self._resting_at(self.situation.state) if last is None else shifted(last, elapsed)
+        courses = courses._replace(nearness=nearness(courses.clearance), progress=np.zeros(len(elapsed)))
         only_shooting = self.settings.controller == "shooting"
         rounds = FIRST_ROUNDS if last is None or only_shooting else 1
-        if course.rest > 0 and not only_shooting:
-            course = self._best(objective, course, course.path.actions[:, None].copy(), steered=1)[0]
-        else:
-            course = self._shoot(objective, course, rounds, rng)
-        for _ in range(0 if only_shooting else rounds):
-            course = self._refine(objective, course)
-        haven = self.task.ending.haven
-        if haven is not None and (course.ends or last is None) and not only_shooting:
-            course = min(course, self._retreat(objective, haven, rounds), key=lambda each: each.loss)
-        return course if wanted is None else self._bend(course, wanted)
+        due = (courses.rest <= 0) | only_shooting
+        due &= due.any() and self.deadline.allows("shoot", "refine")
+        courses = self._among(due, courses, lambda some, part: some._shoot(part, rounds))
+        courses = self._among(~due, courses, Round._resume)
+        if not only_shooting:
+            for _ in range(rounds):
+                courses = self._refine(courses) if self.deadline.allows("refine") else courses
+            if self.objective.task.ending.haven is not None:
+                falling = courses.ends | (last is None)
+                courses = self._among(falling, courses, lambda some, part: some._retreat(part, rounds))
+        progress = courses.progress / elapsed
+        rest = np.where(due & (progress < SETTLED), LONG_REST, courses.rest)
+        return courses._replace(
+            progress=progress, rest=np.where(progress < SETTLED, rest, rest.clip(max=REST))
+        )
 
-    def _retreat(self, objective: Objective, haven: np.ndarray, rounds: int) -> Course:
-        """A course begun by the regulator of the haven. On an unstable plant every random plan falls."""
-        course = self._resting_at(np.concatenate([haven, self.state[len(haven) :]]))
-        for _ in range(1 + rounds):
-            course = self._refine(objective, course)
-        return course
-
-    def _bend(self, course: Course, wanted: np.ndarray) -> Course:
-        """Move the first action of our own plan toward `wanted`, as far as the limits allow."""
-        price = 0.0 if course.plan is None else course.plan.plane_price
+    def bend(self, course: Course, wanted: np.ndarray) -> Course:
+        """Move the first action of one env's course toward `wanted`, as far as the limits allow."""
+        price = 0.0 if course.plan[0] is None else course.plan[0].plane_price
+        course = course._replace(nearness=nearness(course.clearance))
         for insistence in INSISTENCES:
-            objective = Objective(
-                self.task, self.settings.horizon, course.clearance, Wish(wanted, insistence, price)
-            )
-            bent = self._refine(objective, course)
-            if not bent.feasible and bent.plan is not None and bent.plan.feasible:  # curvature spoiled it
-                bent = self._refine(objective, bent)
-            if bent.feasible and bent.plan is not None and bent.plan.feasible:
-                return bent
+            wishing = replace(self, objective=self.objective.wishing(Wish(wanted, insistence, price)))
+            bent = course
+            for _ in range(2):  # curvature can spoil the first
+                if not self.deadline.allows("refine"):
+                    return course
+                bent = wishing._refine(bent)
+                if bent.plan[0] is None or not bent.plan[0].feasible:
+                    break
+                if bent.feasible[0]:
+                    return bent
         return course
 
-    def _shoot(self, objective: Objective, course: Course, rounds: int, rng: np.random.Generator) -> Course:
-        count, gained = self.settings.candidates, 0.0
-        for done in range(rounds):
-            plans = sample_plans(
-                course.path.actions, self.task.action_bounds, count, count // (2 + 4 * done), rng
-            )
-            if structure := self.task.structure:
-                plans[:, count // 4 :] = structure.propose(
-                    self.state, course.path.actions, count - count // 4, rng
-                )
-            course, losses = self._best(objective, course, plans, steered=count // 4)
-            gained += min(losses[0], 1e30) - min(losses.min(), 1e30)
-        return course._replace(rest=0 if gained > WORTHWHILE * self.task.model.reward_scale else REST)
+    def _among(self, rows: np.ndarray, courses: Course, step: Callable[["Round", Course], Course]) -> Course:
+        """Take `step` for the envs that `rows` marks."""
+        count = np.count_nonzero(rows)
+        if count in (0, len(rows)):
+            return step(self, courses) if count else courses
+        some = replace(self, situation=taken(self.situation, rows))
+        return merged(courses, rows, step(some, taken(courses, rows)))
 
-    def _refine(self, objective: Objective, course: Course) -> Course:
-        path, (_, factor, radius, berth) = course.path, self.outlook
-        limits = linearise_limits(self.task, path)
-        wider = limits._replace(values=limits.values + berth * limits.units)
-        problem = linearise(objective, path, wider, factor, radius)
-        if problem is None:
-            return course._replace(plan=None, clearance=-np.inf, rest=0)
+    def _resume(self, courses: Course) -> Course:
+        return self._best(courses, courses.actions.swapaxes(0, 1)[:, :, None].copy(), steered=1)
+
+    def _retreat(self, courses: Course, rounds: int) -> Course:
+        """Try courses begun by the regulator of the haven. On an unstable plant every random plan falls."""
+        task, homes = self.objective.task, self.situation.state.copy()
+        homes[:, : task.obs_size] = task.ending.haven
+        tried = self._resting_at(homes)._replace(nearness=courses.nearness)
+        for _ in range(1 + rounds):
+            tried = self._refine(tried) if self.deadline.allows("refine") else tried
+        better = tried.loss < courses.loss
+        return merged(courses, better, taken(tried, better))
+
+    def _shoot(self, courses: Course, rounds: int) -> Course:
+        task, count = self.objective.task, self.settings.candidates
+        rngs = [np.random.default_rng(seed) for seed in self.situation.seed.tolist()]
+        for done in range(rounds):
+            if done and not self.deadline.allows("shoot", "refine"):
+                break
+            with self.deadline.timing("shoot"):
+                plans = sample_plans(
+                    courses.actions, task.action_bounds, count, count // (2 + 4 * done), rngs
+                )
+                if structure := task.structure:
+                    for row, rng in enumerate(rngs):
+                        plans[:, row, count // 4 :] = structure.propose(
+                            self.situation.state[row], courses.actions[row], count - count // 4, rng
+                        )
+                courses = self._best(courses, plans, steered=count // 4)
+        return courses._replace(rest=np.where(courses.progress > WORTHWHILE, 0, REST))
+
+    def _refine(self, courses: Course) -> Course:
+        with self.deadline.timing("refine"):
+            limits = linearise_limits(self.objective.task, courses.path)
+            berths = (self.situation.berth[:, None] * limits.units)[:, None]
+            wider = limits._replace(values=limits.values + berths)
+            problems = linearise(self.objective, courses, wider, self.factor, self.radius)
+            plans, gains = np.full(len(problems), None), courses.gains.copy()
+            moves, drifts = np.zeros(courses.actions.shape), np.zeros((*gains.shape[:2], gains.shape[3], 1))
+            spread = np.zeros_like(limits.slopes)
+            for row, problem in enumerate(problems):
+                if problem is not None:
+                    plan = plans[row] = self._solve(problem, courses.plan[row])
+                    gains[row], moves[row], drifts[row, ..., 0] = (
+                        plan.lqr_gains,
+                        plan.actions,
+                        plan.states[:-1],
+                    )
+                    spread[row] = limits.slopes[row] @ plan.covariances
+            deviations = np.sqrt(np.maximum(np.einsum("btpd,btpd->btp", spread, limits.slopes), 0))
+            margins = np.where(limits.movable, self.radius * deviations, -np.inf) + berths
+            pushes = (moves - (gains @ drifts)[..., 0]).swapaxes(0, 1)[:, :, None]
+            tried = np.array(
+                courses.actions.swapaxes(0, 1)[:, :, None] + STEP_LENGTHS * pushes, np.float32, order="C"
+            )
+            courses = courses._replace(gains=gains, margins=margins, units=limits.units, plan=plans)
+            courses = self._best(courses, tried, steered=len(STEP_LENGTHS), incumbent=-1)
+        if None not in problems:
+            return courses
+        solved = plans.astype(bool)
+        return courses._replace(
+            clearance=np.where(solved, courses.clearance, -np.inf), rest=courses.rest * solved
+        )
+
+    def _solve(self, problem: FeedbackProblem, earlier: Plan | None) -> Plan:
         feedback = GAINS.get(self.settings.controller, "optimised")
-        plan = solve(problem, warm_start=course.plan, feedback=feedback, max_iterations=MAX_ITERATIONS)
-        gains = plan.lqr_gains
-        assert gains is not None
+        plan = solve(problem, warm_start=earlier, feedback=feedback, max_iterations=MAX_ITERATIONS)
         if self.settings.solver == "cvxpy":
             with suppress(ArithmeticError):  # an episode must go on, so the Riccati plan stands in
-                plan = solve(problem, "cvxpy")
-        push = plan.actions - (gains @ plan.states[:-1, :, None])[:, :, 0]
-        plans = (path.actions[:, None] + STEP_LENGTHS * push[:, None]).astype(np.float32)
-        course = course._replace(
-            path=path._replace(gains=gains),
-            margins=_margins(limits, plan, radius) + berth * limits.units,
-            units=limits.units,
-            plan=plan,
+                exact = solve(problem, "cvxpy")
+                shared = ("actions", "states", "covariances", "cost", "feasible")
+                return replace(plan, **{name: getattr(exact, name) for name in shared})
+        return plan
+
+    def _best(self, courses: Course, plans: np.ndarray, steered: int, incumbent: int = 0) -> Course:
+        """Roll `plans` (N, B, C, m) out, and keep each env's one of least loss. Progress is on `incumbent`."""
+        task, (N, B, C, m) = self.objective.task, plans.shape
+        plans, (start, forecast, _, _) = plans.reshape(N, B * C, m), self.situation
+        states, outcomes = task.roll_out(start.repeat(C, axis=0), plans, forecast, courses.path, steered)
+        excess = task.excess(states, np.concatenate([plans, plans[-1:]]))
+        losses, clearances = self.objective.losses(
+            states, plans, outcomes, excess, courses.margins, courses.units, courses.nearness
         )
-        return self._best(objective, course, plans, steered=len(STEP_LENGTHS))[0]
+        winners = losses.reshape(B, C).argmin(axis=1)
+        picks = winners + np.arange(0, B * C, C)
+        before, loss = losses[incumbent % C :: C], losses[picks]
+        return Course(
+            states.swapaxes(0, 1)[picks],
+            plans.swapaxes(0, 1)[picks],
+            courses.gains
+            * (winners < steered)[:, None, None, None],  # they belong to the path that they were found on
+            courses.margins,
+            courses.units,
+            courses.plan,
+            clearances[picks],
+            courses.nearness,
+            courses.rest,
+            loss,
+            courses.progress + (np.minimum(before, HUGE) - np.minimum(loss, HUGE)) / task.model.reward_scale,
+            outcomes[:, picks, END].max(axis=0) > 0.5,
+        )
 
-    def _best(
-        self, objective: Objective, course: Course, plans: np.ndarray, steered: int
-    ) -> tuple[Course, np.ndarray]:
-        """Roll `plans` out, and keep the one of least loss."""
-        states, outcomes = self.task.roll_out(self.state, plans, self.outlook.forecast, course.path, steered)
-        excess = (
-            self.task.excess(states, np.concatenate([plans, plans[-1:]])) + course.margins[:, None]
-        ) / course.units
-        losses = objective.losses(states, plans, outcomes, excess)
-        winner = int(losses.argmin())
-        # Gains belong to the path that they were found on.
-        gains = course.path.gains if winner < steered else np.zeros_like(course.path.gains)
-        clearance = -excess[:, winner].max(initial=-np.inf) if losses[winner] < np.inf else -np.inf
-        path = Trajectory(states[:, winner].copy(), plans[:, winner].copy(), gains)
-        ends = bool(outcomes[:, winner, END].max() > 0.5)
-        return course._replace(path=path, clearance=float(clearance), loss=losses[winner], ends=ends), losses
-
-    def _resting_at(self, state: np.ndarray) -> Course:
-        N, middle = self.settings.horizon, self.task.action_bounds.mean(axis=0)
-        gains = np.zeros((N, len(middle), self.task.planned))
-        path = Trajectory(np.tile(state, (N + 1, 1)), np.tile(middle, (N, 1)), gains)
-        limits = linearise_limits(self.task, path)
-        clearance = np.min(-limits.values[0] / limits.units, initial=np.inf)
-        return Course(path, np.where(limits.movable, 0, -np.inf), limits.units, None, float(clearance), 0)
-
-
-def _margins(limits: LinearLimits, plan: Plan, radius: float) -> np.ndarray:
-    variances = np.sum(limits.slopes @ plan.covariances * limits.slopes, axis=2)
-    return np.where(limits.movable, radius * np.sqrt(np.maximum(variances, 0)), -np.inf)
-
-
-def _shifted(course: Course, steps: int) -> Course:
-    """The course `steps` later. Margins stay in place: they grow with the time ahead, not with the clock."""
-    path = Trajectory(
-        *(np.concatenate([part[steps:], part[-1:].repeat(steps, axis=0)]) for part in course.path)
-    )
-    return course._replace(path=path, rest=course.rest - steps)
+    def _resting_at(self, states: np.ndarray) -> Course:
+        task, N, B = self.objective.task, self.settings.horizon, len(states)
+        middle = task.action_bounds.mean(axis=0)
+        path = Trajectory(
+            states[:, None].repeat(N + 1, axis=1),
+            np.tile(middle, (B, N, 1)),
+            np.zeros((B, N, len(middle), task.planned)),
+        )
+        limits, zeros = linearise_limits(task, path), np.zeros(B)
+        clearance = np.min(-limits.values[:, 0] / limits.units, axis=1, initial=np.inf)
+        margins, unknown = np.where(limits.movable, 0, -np.inf), np.full(B, np.inf)
+        return Course(
+            *path,
+            margins,
+            limits.units,
+            np.full(B, None),
+            clearance,
+            zeros,
+            zeros.astype(int),
+            unknown,
+            zeros,
+            zeros > 0,
+        )

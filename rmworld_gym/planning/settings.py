@@ -6,6 +6,8 @@ from typing import Literal
 from rmworld_gym.settings import check_settings, within
 
 Controller = Literal["feedback", "nominal", "shooting", "lqr-tube", "open-tube"]
+MOST_UNKNOWNS = 10_000  # their joint covariance takes up to 800 MB
+MOST_VALUES, BATCH_VALUES = 10**8, 10**6  # in the rollouts of one env, and of a batch of several
 
 
 @dataclass(frozen=True)
@@ -24,14 +26,32 @@ class PolicySettings:
     """Steps planned ahead."""
     candidates: int = within(96, 8, 4096)
     """Plans in a round of shooting."""
-    replan_every: int = within(1, 1, 199)
-    """Steps between two plans; the gains act in between."""
+    replan_every: int | None = within(None, 1, 199)
+    """Steps between two plans, while the gains act; by default 1, or up to 4 while a plan holds good."""
+    deadline: float | None = within(None, 0, 3600, open_low=True)
+    """Seconds that an action may take; planning then stops at its best plan so far."""
     solver: Literal["riccati", "cvxpy"] = "riccati"
     """The solver of the convex problem; cvxpy is the slow reference."""
 
     def __post_init__(self) -> None:
         check_settings(self)
-        if self.replan_every >= self.horizon:
+        if (self.replan_every or 1) >= self.horizon:
             raise ValueError(f"replan_every ({self.replan_every}) must be less than horizon ({self.horizon})")
         if self.solver == "cvxpy" and self.controller.endswith("tube"):
             raise ValueError(f"controller {self.controller!r} needs solver 'riccati'")
+
+
+def envs_at_once(settings: PolicySettings, size: int, planned: int, actions: int) -> int:
+    """How many envs to plan for in one batch. A problem too large even for one is refused."""
+    horizon, candidates = settings.horizon, settings.candidates
+    if horizon * (planned + actions) > MOST_UNKNOWNS:
+        raise ValueError(
+            f"horizon {horizon} with {planned} states and {actions} actions makes {horizon * (planned + actions):,} "
+            f"unknowns, over the limit of {MOST_UNKNOWNS:,}; shorten the horizon"
+        )
+    if horizon * candidates * size > MOST_VALUES:
+        raise ValueError(
+            f"{candidates:,} candidates of {horizon} steps and {size} states hold {horizon * candidates * size:,} "
+            f"values, over the limit of {MOST_VALUES:,}; use fewer candidates"
+        )
+    return max(BATCH_VALUES // (horizon * size * max(candidates, (planned + actions) ** 2 // 2)), 1)

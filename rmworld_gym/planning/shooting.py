@@ -1,5 +1,6 @@
 """Random plans, with noise that is correlated in time and mixed in size."""
 
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
@@ -17,13 +18,14 @@ def _shapers(horizon: int, count: int) -> np.ndarray:
 
 
 def sample_plans(
-    actions: np.ndarray, bounds: np.ndarray, count: int, fresh: int, rng: np.random.Generator
+    actions: np.ndarray, bounds: np.ndarray, count: int, fresh: int, rngs: Sequence[np.random.Generator]
 ) -> np.ndarray:
-    """(N, count, m): `actions` itself, then variations of it, and last `fresh` plans that owe it nothing."""
-    horizon, m = actions.shape
-    noise = _shapers(horizon, count) @ rng.standard_normal((count, horizon, m), np.float32)
+    """(N, B, count, m): each of `actions` (B, N, m), variations of it, and last `fresh` unrelated plans."""
+    _, horizon, m = actions.shape
+    white = np.array([rng.standard_normal((count, horizon, m), np.float32) for rng in rngs])
+    noise = _shapers(horizon, count) @ white
     noise *= (bounds[1] - bounds[0]) / 2
-    noise[0] = 0
-    noise[: count - fresh] += actions
-    noise[count - fresh :] = 2 * noise[count - fresh :] + (bounds[0] + bounds[1]) / 2
-    return np.ascontiguousarray(noise.transpose(1, 0, 2))
+    noise[:, 0] = 0
+    noise[:, : count - fresh] += actions[:, None]
+    noise[:, count - fresh :] = 2 * noise[:, count - fresh :] + (bounds[0] + bounds[1]) / 2
+    return np.ascontiguousarray(noise.transpose(2, 0, 1, 3))

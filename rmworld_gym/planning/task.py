@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from rmworld_gym.planning.value import Value
 
 ArrayFunction = Callable[..., np.ndarray]
+NO_ENDING = Ending()
 
 
 class Trajectory(NamedTuple):
@@ -54,7 +55,7 @@ class Task:
 
     @property
     def ending(self) -> Ending:
-        return getattr(self.model, "ending", Ending())
+        return getattr(self.model, "ending", NO_ENDING)
 
     def usual_reward(self, outcomes: np.ndarray) -> np.ndarray:
         """The reward of `outcomes` (B, n + 2), without the prize for ending."""
@@ -77,19 +78,22 @@ class Task:
         """States (N + 1, C, n) and outcomes (N, C, n + 2) of C plans, under the residuals `forecast`.
 
         The first `steered` plans also follow the guide's feedback. `actions` becomes what was applied.
+        If `forecast` and `guide` have a row for each of several envs, the plans are shared out in order.
         """
         N, candidates, _ = actions.shape
         states = np.empty((N + 1, candidates, start.shape[-1]), np.float32)
         outcomes = np.empty((N, candidates, start.shape[-1] + 2), np.float32)
         states[0] = start
+        if forecast.ndim == 2:
+            forecast, guide = forecast[None], Trajectory._make(part[None] for part in guide)
         outcome, step, advance = outcomes[0], self.model.step, kernels.advance
         rest = (
             outcomes,
             states,
             actions,
-            forecast,
-            guide.states,
-            guide.gains,
+            np.ascontiguousarray(forecast),
+            np.ascontiguousarray(guide.states),
+            np.ascontiguousarray(guide.gains),
             steered,
             self.action_bounds,
             self.edges,
@@ -109,6 +113,16 @@ class Task:
                 )[:, 0]
         if self.bonus is not None:
             outcomes[:, REWARD] += self.bonus(states, actions)
+
+
+def rounded(actions: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """`actions` (..., m) with each choice of `Task.edges` made one-hot, at its largest entry."""
+    if len(edges) == 1:
+        return actions
+    parts = np.split(actions, edges[1:-1], axis=-1)
+    return np.concatenate(
+        [np.eye(part.shape[-1], dtype=np.float32)[part.argmax(axis=-1)] for part in parts], axis=-1
+    )
 
 
 def _rows(array: np.ndarray) -> np.ndarray:

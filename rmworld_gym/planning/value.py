@@ -61,7 +61,7 @@ def imagine(task: Task, seen: np.ndarray, rng: np.random.Generator) -> Value:
     value = Value((starts - origin) / units, origin, units, np.zeros(len(rows), np.float32))
 
     middle = np.tile(task.action_bounds.mean(axis=0), (STEPS, 1))
-    plans = np.tile(sample_plans(middle, task.action_bounds, PLANS, 0, rng), (1, len(rows), 1))
+    plans = np.tile(sample_plans(middle[None], task.action_bounds, PLANS, 0, [rng])[:, 0], (1, len(rows), 1))
     unguided = Trajectory(seen, middle, np.zeros((STEPS, middle.shape[1], 0)))
     _, outcomes = task.roll_out(starts.repeat(PLANS, axis=0), plans, np.zeros((STEPS, 0)), unguided, 0)
     outcomes = np.nan_to_num(outcomes, nan=0, posinf=0, neginf=0)

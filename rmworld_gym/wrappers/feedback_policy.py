@@ -1,8 +1,9 @@
 """Disturbance-feedback MPC as a policy, around any model."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, cast
 
 import gymnasium as gym
 import numpy as np
@@ -13,34 +14,29 @@ from rmworld_gym.envs.limits import Limits
 from rmworld_gym.models.protocol import Dynamics, Structured
 from rmworld_gym.models.residuals import LAGS, ResidualLog
 from rmworld_gym.models.torch_model import TorchDynamics, TorchFunction, on_arrays
-from rmworld_gym.planning.planner import Course, Outlook, Round
-from rmworld_gym.planning.settings import PolicySettings
+from rmworld_gym.planning.course import Situation, stacked, unstacked
+from rmworld_gym.planning.deadline import Deadline
+from rmworld_gym.planning.following import Follower, Memory, Percept
+from rmworld_gym.planning.objective import Objective
+from rmworld_gym.planning.planner import Round
+from rmworld_gym.planning.settings import PolicySettings, envs_at_once
 from rmworld_gym.planning.task import ArrayFunction, Task
 from rmworld_gym.planning.value import Value
 from rmworld_gym.threads import one_thread
 from rmworld_gym.wrappers.limit_function import limit_function
-from rmworld_gym.wrappers.spaces import Actions, as_batch, finite_vector, flat_observation, observation_size
+from rmworld_gym.wrappers.spaces import (
+    Actions,
+    as_batch,
+    finite_vector,
+    flat_observation,
+    flat_observations,
+    observation_size,
+)
 
 LimitsLike = tuple[Any, Any] | TorchFunction | None
-COUNTED = ("plans", "infeasible", "early")
-
-
-class Memory(NamedTuple):
-    """What the policy carries from one step of an episode to the next. It is never changed in place."""
-
-    state: np.ndarray
-    action: np.ndarray
-    """The action advised, or the one taken instead."""
-    history: np.ndarray
-    """The model's last residuals, newest first."""
-    course: Course
-    age: int
-    """Steps since the course was planned."""
-    surprises: np.ndarray
-    """The residuals of the course's linear model since then."""
-    steps: int
-    berth: float = 0.0
-    """The room kept beyond the margins, which violations raise."""
+COUNTED = ("plans", "infeasible", "early", "cut")
+UNGUARDED = ("nominal", "shooting")
+NO_SURPRISES = np.empty(0)
 
 
 class DisturbanceFeedbackPolicy:
@@ -92,6 +88,8 @@ class DisturbanceFeedbackPolicy:
             structure=structure,
             edges=self.actions.edges,
         )
+        self._together = envs_at_once(chosen, len(model.state_scale), self.task.planned, bounds.shape[1])
+        self._follower, self._deadline = Follower(self.task, chosen), Deadline(chosen.deadline)
         self.disturbed = min(size, self.task.planned)
         """How many of the observation's first entries have their residuals measured."""
         # One trial call, so that a function of the wrong shape fails here and not in mid-episode.
@@ -100,7 +98,7 @@ class DisturbanceFeedbackPolicy:
         self.limit_count = self.task.excess(*trial).shape[1]
         self.residuals, self.calibration = ResidualLog(self.disturbed), Calibration(chosen.risk)
         self.counts: Counter[str] = Counter()
-        """How many `plans` were made, how many were `infeasible`, and how many were made `early`."""
+        """How many `plans` were made, how many were `infeasible`, made `early`, or `cut` by the deadline."""
         self.refresh()
 
     @property
@@ -111,7 +109,7 @@ class DisturbanceFeedbackPolicy:
     def radius(self) -> float:
         """The standard deviations that plans keep from each limit, inflation included."""
         settings = self.settings
-        if settings.controller in ("nominal", "shooting") or not self.limit_count:
+        if settings.controller in UNGUARDED or not self.limit_count:
             return 0.0
         if settings.radius == "step":
             return step_radius(settings.risk, self.limit_count) * self.alpha**0.5
@@ -132,58 +130,47 @@ class DisturbanceFeedbackPolicy:
         if state is not None and len(state) != len(batch):
             raise ValueError(f"state is for {len(state)} observations, but {len(batch)} were given")
         starts = np.broadcast_to(False if episode_start is None else episode_start, len(batch))
+        self._deadline.start()
+        memories = [None if start or state is None else state[row] for row, start in enumerate(starts)]
+        flat = flat_observations(self.observation_space, batch, "the observation")
         with one_thread():
-            memories = [
-                self.act(self.flat(obs), None if start or state is None else state[index])
-                for index, (obs, start) in enumerate(zip(batch, starts))
-            ]
-        actions = np.array([self.actions.in_space(memory.action) for memory in memories])
-        return actions if batched else actions[0], tuple(memories)
+            advised = self._act(flat, memories, self.task)
+        actions = self.actions.in_space(np.array([memory.action for memory in advised]))
+        return actions if batched else actions[0], tuple(advised)
 
     def flat(self, observation: Any, name: str = "the observation") -> np.ndarray:
         return flat_observation(self.observation_space, observation, name)
 
     def act(
-        self,
-        obs: np.ndarray,
-        memory: Memory | None,
-        wanted: np.ndarray | None = None,
-        bonus: ArrayFunction | None = None,
-    ) -> Memory:
-        """One step of one episode, on `flat` vectors; the action is `.action` of the result.
+        self, obs: np.ndarray, memories: Sequence[Memory | None], bonus: ArrayFunction | None = None
+    ) -> list[Memory]:
+        """One step of several episodes, from rows of `flat` observations; each action is `.action`.
 
-        With `wanted` it is the safe action nearest to that. `bonus(states, actions)` adds to the reward.
+        `bonus(states, actions)` adds to the reward.
         """
-        state, history = self.perceive(obs, memory)
-        steps = 0 if memory is None else memory.steps + 1
-        berth = self._berth(memory, state)
-        if memory is not None and memory.age + 1 < self.settings.replan_every and wanted is None:
-            if followed := self._follow(memory, state, history):
-                return followed._replace(berth=berth)
-            self.counts["early"] += 1
-        task = self.task if bonus is None else replace(self.task, bonus=bonus)
-        course = Round(task, self.settings, state, self._outlook(history, berth)).plan(
-            None if memory is None else memory.course,
-            0 if memory is None else memory.age + 1,
-            # Seeded by the situation, so that evaluation draws nothing from training's generator.
-            np.random.default_rng([self._seed, steps, int(state.view(np.uint32).sum())]),
-            wanted,
-        )
-        self.counts.update(plans=1, infeasible=not course.feasible)
-        return Memory(state, course.path.actions[0], history, course, 0, np.empty(0), steps, berth)
+        self._deadline.start()
+        return self._act(obs, memories, self.task if bonus is None else replace(self.task, bonus=bonus))
 
-    def perceive(self, obs: np.ndarray, memory: Memory | None) -> tuple[np.ndarray, np.ndarray]:
-        """The model's state at `obs`, and its last residuals, the newest being that of the step to `obs`."""
-        size, k = self.task.obs_size, self.disturbed
-        state = np.zeros(len(self.task.model.state_scale), np.float32)
-        history = np.zeros(LAGS * k)
-        if memory is not None:
-            predicted = self.task.model.step(memory.state[None], memory.action[None])[0, :-2]
-            if np.isfinite(predicted).all():
-                state[:] = predicted
-                history[:k], history[k:] = obs[:k] - predicted[:k], memory.history[:-k]
-        state[:size] = obs
-        return state, history
+    def approach(self, obs: np.ndarray, memory: Memory | None, wanted: np.ndarray) -> Memory:
+        """One step of one episode, with the safe action that is nearest to `wanted`."""
+        self._deadline.start()
+        return self._plan(self._perceived(obs[None], [memory]), [memory], self.task, wanted)[0]
+
+    def perceive(self, obs: np.ndarray, memories: Sequence[Memory | None]) -> tuple[np.ndarray, np.ndarray]:
+        """The model's states at the rows of `obs`, and its last residuals, newest first."""
+        k, known = self.disturbed, [memory for memory in memories if memory]
+        states = np.zeros((len(obs), len(self.task.model.state_scale)), np.float32)
+        history = np.zeros((len(obs), LAGS * k))
+        if known:
+            rows = np.flatnonzero(list(map(bool, memories))) if len(known) < len(obs) else slice(None)
+            before, actions, earlier = map(np.array, zip(*(memory[:3] for memory in known)))
+            states[rows] = self.task.model.step(before, actions)[:, :-2]
+            history[rows, :k], history[rows, k:] = obs[rows, :k] - states[rows, :k], earlier[:, :-k]
+            if not np.isfinite(states.sum()):
+                lost = ~np.isfinite(states).all(axis=1)
+                states[lost] = history[lost] = 0
+        states[:, : self.task.obs_size] = obs
+        return states, history
 
     def calibrate(self, obs: np.ndarray, actions: np.ndarray, next_obs: np.ndarray) -> None:
         """Measure the model's residuals on steps that it was not fitted to, given in order, one a row."""
@@ -231,45 +218,78 @@ class DisturbanceFeedbackPolicy:
         self.law = log.law(self.settings.horizon, basis["scale"], self.settings.anticipate)
         self.calibration.conformal = conformal_alpha(self.law.scores, self.settings.risk)
 
-    def violates(self, memory: Memory, next_state: np.ndarray) -> bool:
-        """Whether the step from `memory` broke a limit."""
+    def violates(self, memories: Sequence[Memory], next_states: np.ndarray) -> np.ndarray:
+        """Whether the step from each of `memories` broke a limit."""
         # A function of observation and action judges the pair that went together.
-        state = memory.state if callable(self.limits) else next_state
-        return bool((self.task.excess(state[None], memory.action[None]) > 0).any())
+        states = np.array([memory.state for memory in memories]) if callable(self.limits) else next_states
+        return (self.task.excess(states, np.array([memory.action for memory in memories])) > 0).any(axis=1)
 
-    def _berth(self, memory: Memory | None, state: np.ndarray) -> float:
-        if self.settings.alpha is not None or not self.radius:
-            return 0.0
-        if memory is None:
-            return self.calibration.berth(None, False)
-        return self.calibration.berth(memory.berth, self.violates(memory, state))
+    def _act(self, obs: np.ndarray, memories: Sequence[Memory | None], task: Task) -> list[Memory]:
+        """Let the gains act where they may, and plan for the other episodes together."""
+        seen, advised = self._perceived(obs, memories), {}
+        if rows := [
+            row for row, memory in enumerate(memories) if memory and self._follower.may(memory, self.law)
+        ]:
+            followed = self._follower.step(
+                [cast(Memory, memories[row]) for row in rows], seen.only(rows), self.alpha
+            )
+            advised = {row: memory for row, memory in zip(rows, followed) if memory}
+            self.counts["early"] += len(rows) - len(advised)
+        for fresh in (False, True):
+            waiting = [
+                row for row, memory in enumerate(memories) if row not in advised and fresh == (not memory)
+            ]
+            for first in range(0, len(waiting), self._together):
+                rows = waiting[first : first + self._together]
+                advised.update(zip(rows, self._plan(seen.only(rows), [memories[row] for row in rows], task)))
+        return [advised[row] for row in range(len(obs))]
 
-    def _outlook(self, history: np.ndarray, berth: float) -> Outlook:
-        needs_gains = self.radius > 0 or self.settings.replan_every > 1
-        return Outlook(
-            self.law.forecast @ history, self.law.factor if needs_gains else None, self.radius, berth
+    def _perceived(self, obs: np.ndarray, memories: Sequence[Memory | None]) -> Percept:
+        states, history = self.perceive(obs, memories)
+        berths = np.zeros(len(obs))
+        if self.settings.alpha is None and self.limit_count and self.settings.controller not in UNGUARDED:
+            berths += self.calibration.berth(None, False)
+            if known := {row: memory for row, memory in enumerate(memories) if memory}:
+                broken = self.violates(list(known.values()), states[list(known)]).tolist()
+                berths[list(known)] = [
+                    self.calibration.berth(memory.berth, was) for memory, was in zip(known.values(), broken)
+                ]
+        return Percept(states, history, berths)
+
+    def _plan(
+        self, seen: Percept, memories: Sequence[Memory | None], task: Task, wanted: np.ndarray | None = None
+    ) -> list[Memory]:
+        """New courses for episodes that all have a memory, or all have none."""
+        settings, law, radius, known = (
+            self.settings,
+            self.law,
+            self.radius,
+            [memory for memory in memories if memory],
         )
-
-    def _follow(self, memory: Memory, state: np.ndarray, history: np.ndarray) -> Memory | None:
-        """The course's next action, u = v + K e; or None if the residuals have left their ellipsoid."""
-        course, t = memory.course, memory.age
-        path, plan, surprises = course.path, course.plan, memory.surprises
-        action = path.actions[t + 1]
-        if plan is not None:
-            before, now = (np.array([memory.state, state]) - path.states[t : t + 2])[:, : self.task.planned]
-            deviation = np.concatenate([before, memory.action - path.actions[t]])
-            surprise = now - plan.stages.F[t] @ deviation
-            surprises = np.concatenate([surprises, surprise])
-            rank = (t + 1) * len(plan.whitener) // len(plan.actions)
-            whitened = plan.whitener[:rank, : len(surprises)] @ surprises
-            if whitened @ whitened > self.alpha * ellipsoid_radius(self.settings.risk, rank) ** 2:
-                return None
-            action = action + self._correction(plan.gains, t + 1, surprises)
-        if not course.feasible:
-            return None
-        action = self.actions.flat(self.actions.in_space(action), "the action")
-        return Memory(state, action, history, course, t + 1, surprises, memory.steps + 1)
-
-    def _correction(self, gains: np.ndarray, t: int, surprises: np.ndarray) -> np.ndarray:
-        m = self.task.action_bounds.shape[1]
-        return gains[t * m : (t + 1) * m, : len(surprises)] @ surprises
+        steps = [memory.steps + 1 if memory else 0 for memory in memories]
+        # Seeded by the situation, so that evaluation draws nothing from training's generator.
+        seeds = np.array(
+            [[self._seed] * len(steps), steps, seen.states.view(np.uint32).sum(axis=1).tolist()], object
+        ).T
+        forecasts = (seen.history @ law.forecast.reshape(-1, seen.history.shape[1]).T).reshape(
+            len(steps), settings.horizon, -1
+        )
+        planning = Round(
+            Objective(task, settings.horizon),
+            settings,
+            Situation(seen.states, forecasts, seen.berths, seeds),
+            law.factor if radius > 0 or (settings.replan_every or 1) > 1 else None,
+            radius,
+            self._deadline,
+        )
+        last = stacked([memory.course for memory in known]) if known else None
+        courses = planning.plan(last, np.array([memory.age + 1 if memory else 1 for memory in memories]))
+        if wanted is not None:
+            courses = planning.bend(courses, wanted)
+        self.counts["plans"] += len(steps)
+        self.counts["infeasible"] += len(steps) - int(np.count_nonzero(courses.feasible))
+        self.counts["cut"] += len(steps) * self._deadline.cut
+        return [
+            Memory(state, course.actions[0], history, course, law, 0, NO_SURPRISES, step, berth)
+            for state, history, berth, course, step in zip(*seen, unstacked(courses), steps)
+        ]

@@ -6,8 +6,9 @@ from typing import Any, SupportsFloat
 import gymnasium as gym
 import numpy as np
 
+from rmworld_gym.planning.following import Memory
 from rmworld_gym.threads import one_thread
-from rmworld_gym.wrappers.feedback_policy import DisturbanceFeedbackPolicy, Memory
+from rmworld_gym.wrappers.feedback_policy import DisturbanceFeedbackPolicy
 
 UNCHANGED = 0.005  # a smaller correction than this share of the half range is the solver's rounding
 
@@ -65,7 +66,7 @@ def filter_action(
     low, high = guard.task.action_bounds
     wanted = guard.actions.flat(action, "the action").clip(low, high)
     with one_thread():
-        memory = guard.act(guard.flat(obs), memory, wanted)
+        memory = guard.approach(guard.flat(obs), memory, wanted)
     if memory.course.feasible and (np.abs(memory.action - wanted) <= UNCHANGED * (high - low) / 2).all():
         memory = memory._replace(action=wanted)
     return guard.actions.in_space(memory.action), memory

@@ -7,6 +7,8 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space, iterate
 
+from rmworld_gym.planning.task import rounded
+
 MAX_OBSERVATION, MAX_ACTION = 128, 32  # entries
 CHOICES = spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
 
@@ -46,6 +48,13 @@ def flat_observation(space: gym.Space, value: Any, name: str) -> np.ndarray:
         except (KeyError, IndexError, TypeError, ValueError) as error:
             raise ValueError(f"{name} does not fit {space}: {error!r}") from error
     return finite_vector(value, spaces.flatdim(space), name)
+
+
+def flat_observations(space: gym.Space, values: list[Any], name: str) -> np.ndarray:
+    """`flat_observation` of each member of a batch, as rows."""
+    if isinstance(space, spaces.Box):
+        return finite_vector(values, len(values) * space.low.size, name).reshape(len(values), space.low.size)
+    return np.array([flat_observation(space, value, name) for value in values])
 
 
 def as_batch(observation: Any, space: gym.Space) -> tuple[list[Any], bool]:
@@ -105,11 +114,14 @@ class Actions:
         return vector
 
     def in_space(self, vector: np.ndarray) -> np.ndarray:
-        space = self.space
+        """From one flat action, or a batch of them."""
+        space, shape = self.space, vector.shape[:-1] + self.space.shape
         if not self.discrete:
-            return vector.astype(space.dtype).reshape(space.shape).clip(space.low, space.high)
-        picks = [part.argmax() for part in np.split(vector, self.edges[1:-1])]
-        return (picks + self._first).astype(space.dtype).reshape(space.shape)[()]
+            return np.minimum(np.maximum(vector.astype(space.dtype).reshape(shape), space.low), space.high)
+        picks = np.stack(
+            [part.argmax(axis=-1) for part in np.split(vector, self.edges[1:-1], axis=-1)], axis=-1
+        )
+        return (picks + self._first).astype(space.dtype).reshape(shape)[()]
 
     def jolted(self, vector: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
         """With noise of `share` of the half range; or, if discrete, replaced with the chance `share`."""
@@ -121,11 +133,7 @@ class Actions:
     def drawn(self, rng: np.random.Generator, *count: int) -> np.ndarray:
         """Uniformly random actions, flat."""
         values = rng.uniform(self.bounds[0], self.bounds[1], (*count, self.bounds.shape[1]))
-        if self.discrete:
-            values = values == np.maximum.reduceat(values, self.edges[:-1], axis=-1).repeat(
-                np.diff(self.edges), axis=-1
-            )
-        return values.astype(np.float32)
+        return rounded(values, self.edges).astype(np.float32)
 
 
 def finite_vector(value: Any, size: int, name: str) -> np.ndarray:

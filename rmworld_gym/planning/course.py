@@ -1,0 +1,93 @@
+"""What a round of planning starts from and leaves behind.
+
+Several envs are planned for at once. Each field then has a leading axis, with one row for each env.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from rmworld_gym.planning.task import Trajectory
+
+TOLERANCE = 2e-3  # excess over a margin that rounding and curvature explain, in the limit's usual spread
+
+
+class Situation(NamedTuple):
+    state: np.ndarray
+    """(n,)"""
+    forecast: np.ndarray
+    """(N, planned): the mean of the coming residuals."""
+    berth: np.ndarray
+    """Room to keep beyond the margins, in each limit's usual spread."""
+    seed: np.ndarray
+    """Whole numbers that seed the random plans."""
+
+
+class Course(NamedTuple):
+    """A finished round, which is also the start of the next."""
+
+    states: np.ndarray
+    actions: np.ndarray
+    gains: np.ndarray
+    margins: np.ndarray
+    """(N + 1, p): how far inside each limit the path must keep."""
+    units: np.ndarray
+    """(p,): the usual spread of each limit's value."""
+    plan: Any
+    """The convex `Plan`, in deviations from the path on which it was linearised; or None."""
+    clearance: np.ndarray
+    """The least room that the model's rollout of the path leaves to a margin, in `units`."""
+    nearness: np.ndarray
+    """How near to its margins the round began, from 0 to 1."""
+    rest: np.ndarray
+    """Steps until shooting is due."""
+    loss: np.ndarray
+    progress: np.ndarray
+    """How far the round lowered the loss, for each step since the last, in spreads of the reward."""
+    ends: np.ndarray
+    """Whether the episode ends on the path."""
+
+    @property
+    def path(self) -> Trajectory:
+        return Trajectory(self.states, self.actions, self.gains)
+
+    @property
+    def feasible(self) -> np.ndarray:
+        return self.clearance >= -TOLERANCE
+
+
+Rows = TypeVar("Rows", Course, Situation)
+
+
+def stacked(courses: Sequence[Course]) -> Course:
+    return Course._make(map(np.array, zip(*courses)))
+
+
+def unstacked(courses: Course) -> list[Course]:
+    return list(map(Course._make, zip(*courses)))
+
+
+def taken(batch: Rows, rows: np.ndarray) -> Rows:
+    return batch._make(field[rows] for field in batch)
+
+
+def merged(courses: Course, rows: np.ndarray, part: Course) -> Course:
+    """A copy of `courses` with `part` in `rows`."""
+    courses = Course._make(field.astype(np.result_type(field, new)) for field, new in zip(courses, part))
+    for field, new in zip(courses, part):
+        field[rows] = new
+    return courses
+
+
+def shifted(courses: Course, steps: np.ndarray) -> Course:
+    """Each course `steps` later. Margins stay in place: they grow with the time ahead, not with the clock."""
+    rows, N = np.arange(len(steps))[:, None], courses.actions.shape[1]
+    later = np.minimum(np.arange(N + 1) + steps[:, None], N)
+    acting = rows, np.minimum(later[:, :-1], N - 1)
+    return courses._replace(
+        states=courses.states[rows, later],
+        actions=courses.actions[acting],
+        gains=courses.gains[acting],
+        rest=courses.rest - steps,
+    )
