@@ -1,10 +1,13 @@
 """Atomic file writes."""
 
+import errno
 import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 
 @contextmanager
@@ -19,5 +22,14 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
         scratch.replace(path)
+    except OSError as error:
+        if error.errno in NO_ROOM:  # the writer names no file, or the scratch one
+            raise OSError(error.errno, f"{error.strerror}; nothing was changed in {path}") from error
+        raise
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def leftovers(path: Path) -> list[Path]:
+    """Scratch files of `atomic_path` that a killed process left for `path`, whose name may be a pattern."""
+    return list(path.parent.glob(f".{path.stem}.{'[0-9a-f]' * 8}{path.suffix}"))

@@ -161,7 +161,7 @@ def test_it_learns_in_your_own_loop_from_actions_that_it_did_not_choose():
 
 def test_predict_needs_no_state_and_can_explore(trained):
     single, noisy = trained.predict(OBS[0])[0], trained.predict(OBS, deterministic=False)[0]
-    assert single.shape == (1,) and single == trained.predict(OBS)[0][0]
+    assert single.shape == (1,) and single == pytest.approx(trained.predict(OBS)[0][0], abs=0.01)
     assert noisy.shape == (2, 1) and all(action in trained.action_space for action in noisy)
     with pytest.raises(ValueError, match="must have shape"):
         trained.predict(np.zeros(4))

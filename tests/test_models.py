@@ -1,10 +1,14 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 from scipy import linalg, signal, stats
+from torch.nn import functional
 
 from rmworld_gym.control.calibration import Calibration, conformal_alpha
 from rmworld_gym.models import network
+from rmworld_gym.models.backbone import Backbone
 from rmworld_gym.models.buffer import Buffer, Transition
 from rmworld_gym.models.gru import GruModel
 from rmworld_gym.models.mlp import MlpModel
@@ -25,9 +29,33 @@ def fitted(kind, observations, actions, fits):
     return model, buffer
 
 
+def forward(net, inputs):
+    hidden = functional.silu(functional.silu(inputs @ net.w1 + net.b1) @ net.w2 + net.b2)
+    return torch.cat([hidden, inputs], 1) @ net.w3 + net.b3
+
+
+@pytest.mark.parametrize("paired", [False, True])
+def test_the_gradients_are_those_that_autograd_finds_for_the_stated_loss(paired):
+    rng, model = np.random.default_rng(0), MlpModel(2, BOUNDS, NetworkSettings(width=8), 0)
+    net, model._can_end = model.network, True
+    net.w3.data += torch.tensor(rng.normal(0, 0.1, net.w3.shape))
+    inputs, targets, pairs = (
+        torch.tensor(rng.random(shape, np.float32)) for shape in ((6, 3), (6, 4), (2, 3, 1))
+    )
+    outputs = forward(net, inputs.requires_grad_())
+    errors = (outputs - targets)[:, :-1]
+    errors = pairs[0] * errors[:3] + pairs[1] * errors[3:] if paired else errors
+    loss = functional.huber_loss(errors, 0 * errors.detach(), delta=0.2)
+    loss += 0.02 * functional.binary_cross_entropy_with_logits(outputs[:, -1], targets[:, -1])
+    loss += 0.3 / 2 * sum(weight.square().sum() for weight in (net.w1, net.w2, net.w3[:8]))
+    with torch.no_grad():
+        found = net.gradients(inputs, partial(model._misfit_slope, targets, pairs if paired else None), 0.3)
+    torch.testing.assert_close(found, list(torch.autograd.grad(loss, [*net.parameters(), inputs])))
+
+
 def test_the_compiled_network_is_the_torch_network():
     rng = np.random.default_rng(0)
-    net = network.Network(4, 16, 3, rng)
+    net = Backbone(4, 16, 3, rng)
     net.w3.data.normal_()
     inputs = (10 * rng.normal(size=(200, 4))).astype(np.float32)
     w1, w2, w3 = (
@@ -36,7 +64,7 @@ def test_the_compiled_network_is_the_torch_network():
     unit = np.array([[0] * 4, [1] * 4], np.float32)
     free = np.zeros((0, 4, 4), np.float32)
     phi = network.features(inputs[:, :3].copy(), inputs[:, 3:].copy(), unit, free, w1.T.copy(), w2.T.copy())
-    np.testing.assert_allclose(phi.T @ w3, net(torch.from_numpy(inputs)).detach(), atol=1e-3)
+    np.testing.assert_allclose(phi.T @ w3, forward(net, torch.from_numpy(inputs)).detach(), atol=1e-3)
 
 
 def test_gusts_are_not_learned_as_dynamics():

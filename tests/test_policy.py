@@ -150,12 +150,13 @@ def test_functions_of_the_wrong_shape_are_refused_at_once():
 
 def test_near_a_limit_a_crash_does_not_pass_for_coming_to_rest():
     model = TorchDynamics(lambda obs, action: obs, state_scale=[1])
-    objective = Objective(Task(model, 1, np.array([[-1], [1]], np.float32)), 4, clearance=0, wish=None)
+    objective = Objective(Task(model, 1, np.array([[-1], [1]], np.float32), limits=np.subtract), 4)
     # One plan drifts gently. The other falls and ends the episode, after which its prediction stands still.
     states = np.array([[0, 0.1, 0.2, 0.3, 0.4], [0, 0.1, 3, 3, 3]], np.float32).T[..., None]
     ends = np.array([[0, 0, 0, 0], [0, 1, 0, 0]], np.float32).T[..., None]
     outcomes = np.concatenate([states[1:], np.ones_like(ends), ends], axis=2)
-    drift, crash = objective.losses(states, np.zeros((4, 2, 1)), outcomes, np.zeros((5, 2, 0)))
+    no_limits = np.zeros((5, 2, 0)), np.zeros((1, 5, 0)), np.zeros((1, 0))
+    (drift, crash), _ = objective.losses(states, np.zeros((4, 2, 1)), outcomes, *no_limits, near=np.ones(1))
     assert drift < crash
 
 
@@ -167,3 +168,63 @@ def test_violations_widen_the_berth_when_the_model_is_biased_beyond_its_calibrat
         return np.mean(positions(make_policy(anticipate=False, **settings), pushed, 300) > 1)
 
     assert violation_rate() < 10 / 300 and violation_rate(alpha=1) > 0.5
+
+
+def test_a_batch_acts_as_each_of_its_envs_would_alone():
+    policy, envs = make_policy(), [Mass("gust", start) for start in np.linspace(-2, 0.9, 5)]
+    seen = np.array([env.reset(seed=row)[0] for row, env in enumerate(envs)])
+    together = None
+    for step in range(30):
+        starts = np.arange(5) * 7 == step  # episodes start at different times
+        alone = [
+            policy.predict(seen[row], together and together[row : row + 1], starts[row : row + 1])
+            for row in range(5)
+        ]
+        actions, together = policy.predict(seen, together, starts)
+        np.testing.assert_allclose(actions, [action for action, _ in alone], atol=0.02)
+        assert [memory.age for memory in together] == [state[0].age for _, state in alone]
+        seen = np.array([env.step(action)[0] for env, action in zip(envs, actions)])
+
+
+def test_a_plan_that_holds_good_is_followed_at_no_cost_in_control():
+    lazy, eager = (make_policy("none", limits=None, replan_every=every) for every in (None, 1))
+    np.testing.assert_allclose(*(positions(policy, Mass("none"), 100) for policy in (lazy, eager)), atol=0.01)
+    assert lazy.counts["plans"] < 50 and eager.counts["plans"] == 100
+
+
+def test_between_plans_the_actions_are_the_solvers_feedback_on_the_residuals():
+    policy, env = make_policy("gust", replan_every=5, alpha=4), Mass("gust", start=0.8)
+    obs = env.reset(seed=3)[0]
+    action, state = policy.predict(obs)
+    course, residuals = state[0].course, []
+    for t in range(1, 5):
+        before, obs = obs, env.step(action)[0]
+        residuals.extend(obs - A @ before - B @ action)
+        action, state = policy.predict(obs, state)
+        assert state[0].age == t
+        np.testing.assert_allclose(
+            action, course.actions[t] + course.plan.gains[t, : 2 * t] @ residuals, atol=2e-3
+        )
+
+
+def test_with_a_deadline_it_keeps_the_time_and_the_limit(monkeypatch):
+    clock = [0.0]
+
+    def slow(obs, action):  # the clock moves by the work done
+        clock[0] += 1e-6 * (100 + 5 * len(obs))
+        return dynamics(obs, action)
+
+    monkeypatch.setattr("rmworld_gym.planning.deadline.perf_counter", lambda: clock[0])
+    worst = {}
+    for deadline in (None, 0.006):
+        policy, env = make_policy(model=slow, risk=0.05, deadline=deadline), Mass()
+        (obs, _), state, times, seen = env.reset(seed=1), None, [], []
+        for _ in range(200):
+            clock[0] = 0.0
+            action, state = policy.predict(obs, state)
+            obs = env.step(action)[0]
+            times.append(clock[0])
+            seen.append(obs[0])
+        worst[deadline] = max(times[1:])
+        assert np.mean(np.array(seen) > 1) <= 0.05 and np.median(seen) > 0.9
+    assert worst[0.006] < 0.006 < worst[None] and policy.counts["cut"] > 0

@@ -32,7 +32,7 @@ class Baseline:
 
     def load_class(self) -> type[BaseAlgorithm]:
         if find_spec(self.package) is None:
-            raise ImportError(f'{self.algorithm} needs sb3-contrib: pip install ".[contrib]"')
+            raise ImportError(f'{self.algorithm} needs sb3-contrib: pip install "rmworld_gym[contrib]"')
         return getattr(import_module(self.package), self.algorithm)
 
 

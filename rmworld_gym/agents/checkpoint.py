@@ -15,8 +15,20 @@ from rmworld_gym import __version__
 from rmworld_gym.files import atomic_path
 
 FORMAT = 1
-MAX_BYTES = 8 * 2**30  # unpacked
+MAX_BYTES, MAX_DESCRIPTION = 8 * 2**30, 16 * 2**20  # unpacked
 DESCRIPTION, ARRAYS = "agent.json", "arrays.safetensors"
+# zipfile raises RuntimeError for a password or an unknown packing, and json for endless nesting.
+UNREADABLE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    RuntimeError,
+    UnicodeDecodeError,
+    json.JSONDecodeError,
+    SafetensorError,
+    KeyError,
+    TypeError,
+)
 
 Groups = dict[str, dict[str, np.ndarray]]
 
@@ -52,6 +64,10 @@ def read_checkpoint(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Group
                 )
             if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
                 raise ValueError(f"{path} unpacks to more than the limit of {MAX_BYTES // 2**30} GiB")
+            if archive.getinfo(DESCRIPTION).file_size > MAX_DESCRIPTION:
+                raise ValueError(
+                    f"{path} has a {DESCRIPTION} over the limit of {MAX_DESCRIPTION // 2**20} MiB"
+                )
             description = json.loads(archive.read(DESCRIPTION))
             if description["format"] != FORMAT:
                 raise ValueError(
@@ -59,14 +75,7 @@ def read_checkpoint(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Group
                     f"{FORMAT}; upgrade rmworld_gym"
                 )
             arrays = safetensors.numpy.load(archive.read(ARRAYS))
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        json.JSONDecodeError,
-        SafetensorError,
-        KeyError,
-        TypeError,
-    ) as error:
+    except UNREADABLE as error:
         raise ValueError(f"{path} is damaged, or is not a checkpoint: {error}") from error
     groups: Groups = {}
     for key, value in arrays.items():

@@ -39,7 +39,12 @@ class Explorer:
         Where it does show one, or falls are the danger, so coarse a value misleads more than it helps.
         """
         buffer, steps = admission.buffer, max(admission.core.seen, admission.core.labels)
-        if self._valued_fits == self._model.fits or steps < CURIOUS or not len(buffer):
+        if (
+            self._valued_fits == self._model.fits
+            or steps < CURIOUS
+            or not len(buffer)
+            or self._policy.task.actor
+        ):
             return
         self._valued_fits, task, value = self._model.fits, self._policy.task, None
         states = np.pad(buffer["obs"], [(0, 0), (0, task.planned - task.obs_size)])
@@ -53,6 +58,8 @@ class Explorer:
     def dithered(self, memory: Memory, steps: int, salt: int = 0) -> Memory:
         """Noise on the action keeps its effect apart from that of the state on which it depends."""
         rng, actions = np.random.default_rng([self._seed, steps, memory.steps, salt]), self._policy.actions
+        if actor := self._policy.task.actor:
+            return memory._replace(action=actor(memory.state[None], rng)[0]) if self._strength else memory
         share = DITHER * self._strength / np.sqrt(1 + steps / FADING)
         action = actions.jolted(memory.action, share, rng) if self._model.fits else actions.drawn(rng)
         return memory._replace(action=action)

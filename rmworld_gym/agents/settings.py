@@ -15,6 +15,8 @@ class AgentSettings(PolicySettings, AdmissionSettings, NetworkSettings):
     """A network, one with memory for sensor noise, or a radio map; auto is radio for UAVs and else mlp."""
     exploration: float = within(1.0, 0, 10)
     """How much training seeks what the model is unsure of, and dithers its actions; both fade."""
+    actor: Literal["auto", "never", "always"] = "auto"
+    """Whether a learned policy acts for the planner; auto if plans keep failing, and never under limits."""
 
     def part(self, kind: type) -> dict[str, Any]:
         """The values of the fields that `kind` declares."""

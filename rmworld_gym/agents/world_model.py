@@ -15,6 +15,7 @@ from rmworld_gym.acquisition.settings import AdmissionSettings
 from rmworld_gym.agents import saving
 from rmworld_gym.agents.episode import Episode
 from rmworld_gym.agents.exploration import Explorer
+from rmworld_gym.agents.handover import Handover
 from rmworld_gym.agents.lanes import Step, as_vec_env, lanes_of
 from rmworld_gym.agents.model_choice import choose_model
 from rmworld_gym.agents.progress import as_callback, log_episode, show_steps
@@ -100,6 +101,7 @@ class WorldModelAgent:
         self.queries = Queries(source, self.settings.query_budget, self.admission, self.policy, self.seed)
         self.logger = Logger(None, [])
         self.explorer = Explorer(self.policy, self.model, self.settings.exploration, self.seed)
+        self.handover = Handover(self.policy, self.admission.buffer, self.settings.actor, self.seed)
         if isinstance(self.admission.core, Admission):
             self.admission.core.lanes = self._lanes.count
             self.admission.core.use_reward(self.policy.task.reward)
@@ -230,9 +232,13 @@ class WorldModelAgent:
         return saving.load(cls, path, env, changes)
 
     def diagnostics(self) -> dict[str, float]:
-        """The inflation, the cost of probes, and how many plans were made, infeasible, early or cut."""
+        """The counts of plans, the inflation, the cost of probes, and whether the actor has taken over."""
         counts = {name: float(self.policy.counts[name]) for name in COUNTED}
-        return counts | {"alpha": self.policy.alpha, "query_cost": self.query_cost}
+        return counts | {
+            "alpha": self.policy.alpha,
+            "query_cost": self.query_cost,
+            "actor": float(bool(self.policy.task.actor)),
+        }
 
     def set_logger(self, logger: Logger) -> None:
         self.logger = logger
@@ -268,6 +274,7 @@ class WorldModelAgent:
         if not episodes:
             return []
         self.explorer.look_ahead(self.admission)
+        self.handover.practise(self.num_timesteps)
         obs, bonus = np.array([episode.obs for episode in episodes]), self.explorer.bonus(self.num_timesteps)
         memories = self.policy.act(obs, [episode.memory for episode in episodes], bonus)
         for episode, memory in zip(episodes, memories if self.model.fits else ()):
@@ -282,6 +289,7 @@ class WorldModelAgent:
         transition = self.admission.check(
             episode.obs, action, step.reward, step.next_obs, step.terminated, step.lane
         )
+        self.handover.audit(episode, self.num_timesteps)
         self.admission.offer(transition, step.truncated, step.info)
         violated = is_violation(step.info) or bool(
             self.policy.violates([episode.memory], transition.next_obs[None])[0]

@@ -1,17 +1,21 @@
 """The `rmworld train` command."""
 
+import json
 import re
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import tyro
 
 from rmworld_gym.agents.settings import AgentSettings
 from rmworld_gym.cli.arguments import parse_assignments
-from rmworld_gym.experiments.run_folder import RunSettings
+from rmworld_gym.experiments.run_folder import RunSettings, holds_run, read_settings
 from rmworld_gym.experiments.study import WORLD_MODEL
+from rmworld_gym.interrupts import terminating_as_interrupt
 
+STEPS = 3000
 WORLD_MODEL_DEFAULTS = AgentSettings(admit_fraction=0.5)
 
 
@@ -27,20 +31,42 @@ class Train:
     """world-model, sac, td3, ppo, dqn, sac-utd10, tqc or crossq."""
     agent_args: tuple[str, ...] = ()
     """Settings of an SB3 agent as key=value; for the world model, limits=LOW,HIGH as two lists."""
-    steps: int = 3000
-    """Steps to train for."""
+    steps: int | None = None
+    """Steps to train for, in all; by default 3,000, or as many as the resumed run was given."""
     seed: int = 0
     """Seed of the training, and of the evaluation's other starts."""
     episodes: int = 20
     """Episodes in the final evaluation."""
     out: Path | None = None
     """The run folder, which must be new or empty; by default a new one under runs/."""
+    resume: bool = False
+    """Go on from the checkpoint in --out, with that run's settings; or start it, if there is none."""
+    save_every: float = 30.0
+    """Seconds between two checkpoints."""
     tensorboard: bool = False
     """Also log for TensorBoard."""
     world_model: tyro.conf.OmitArgPrefixes[AgentSettings] = WORLD_MODEL_DEFAULTS
     """Settings of the world-model agent."""
 
     def run(self) -> None:
+        if not self.save_every >= 0:
+            raise ValueError(f"--save-every must be 0 or more; got {self.save_every}")
+        if self.resume and self.out is None:
+            raise ValueError("--resume needs --out, the folder of the run")
+        name = re.sub(r"[^\w-]+", "-", f"{self.env.rpartition('/')[2]}-{self.agent}-{self.seed}")
+        out = self.out or Path("runs", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}")
+        settings = self._settings()
+        if self.resume and holds_run(out):
+            saved = read_settings(out)
+            _require_same(settings, saved, out)
+            settings = saved if self.steps is None else replace(saved, steps=self.steps)
+        from rmworld_gym.experiments.training import train
+
+        with terminating_as_interrupt():
+            print(train(settings, out, self.tensorboard, self.resume, self.save_every))
+        print(f"Wrote {out}")
+
+    def _settings(self) -> RunSettings:
         agent_args = parse_assignments(self.agent_args)
         chosen, defaults = asdict(self.world_model), asdict(WORLD_MODEL_DEFAULTS)
         if self.agent == WORLD_MODEL:
@@ -50,18 +76,28 @@ class Train:
                 f"--{changed[0].replace('_', '-')} is a setting of the world model; "
                 f"give {self.agent}'s as --agent-args key=value"
             )
-        settings = RunSettings(
+        return RunSettings(
             self.env,
             parse_assignments(self.env_args),
             self.agent,
             agent_args,
-            self.steps,
+            STEPS if self.steps is None else self.steps,
             self.seed,
             self.episodes,
         )
-        name = re.sub(r"[^\w-]+", "-", f"{self.env.rpartition('/')[2]}-{self.agent}-{self.seed}")
-        out = self.out or Path("runs", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}")
-        from rmworld_gym.experiments.training import train
 
-        print(train(settings, out, self.tensorboard))
-        print(f"Wrote {out}")
+
+def _require_same(asked: RunSettings, saved: RunSettings, folder: Path) -> None:
+    """Options left at their defaults say nothing. Any other must be as the run had it."""
+    defaults, stored = _flat(Train()._settings()), _flat(saved)
+    for name, value in _flat(asked).items():
+        if name != "steps" and value not in (defaults.get(name, ...), stored.get(name, ...)):
+            raise ValueError(
+                f"{folder} was started with {name}={stored.get(name)}, and cannot resume with {value}"
+            )
+
+
+def _flat(settings: RunSettings) -> dict[str, Any]:
+    plain = json.loads(json.dumps(asdict(settings)))
+    env_args, agent_args = plain.pop("env_args"), plain.pop("agent_args")
+    return agent_args | {f"env argument {name}": value for name, value in env_args.items()} | plain

@@ -26,7 +26,10 @@ def admission_table(log: Sequence[Batch]) -> pd.DataFrame:
 
 def plot_admission(log: Sequence[Batch], path: PathLike) -> None:
     """Where the labels lie, their scores beside those on offer, and predicted against realised drops."""
-    table = admission_table(log)
+    plot_admission_table(admission_table(log), path)
+
+
+def plot_admission_table(table: pd.DataFrame, path: PathLike) -> None:
     if table.empty:
         raise ValueError(
             "no labels were chosen; admission chooses at admit_fraction under 1, or from queries"

@@ -11,7 +11,7 @@ from rmworld_gym.experiments.run import Job, Outcome, execute
 class DaskWorkers:
     def __init__(self, address: str) -> None:
         if find_spec("distributed") is None:
-            raise ImportError('a scheduler needs Dask: pip install ".[cluster]"')
+            raise ImportError('a scheduler needs Dask: pip install "rmworld_gym[cluster]"')
         from distributed import Client
 
         self._client = Client(address, set_as_default=False)

@@ -27,7 +27,7 @@ def save_figure(figure: Figure, path: PathLike) -> None:
         figure.savefig(scratch, dpi=120)
 
 
-def plot_learning(episodes: Sequence[tuple[int, float, int]], title: str, path: PathLike) -> None:
+def plot_learning(episodes: Sequence[Sequence[float]], title: str, path: PathLike) -> None:
     """Each training episode's return and violations, from rows of (last step, return, violations)."""
     steps, returns, violations = np.reshape(episodes, (-1, 3)).T
     figure = Figure(figsize=(7, 4.6), layout="constrained")

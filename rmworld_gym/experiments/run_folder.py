@@ -2,12 +2,16 @@
 
 import json
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from rmworld_gym.files import atomic_path
+from filelock import FileLock, Timeout
+
+from rmworld_gym.files import atomic_path, leftovers
 from rmworld_gym.settings import check_settings, within
 
 FORMAT = 1
@@ -19,6 +23,7 @@ SETTINGS, CHECKPOINT, STATISTICS, RESULT = (
 )
 CURVE, ANIMATION, PLAN, MAPS = "learning_curve.png", "result.gif", "plan.png", "maps.png"
 ADMISSION_TABLE, ADMISSION, DIAGNOSIS = "admission.csv", "admission.png", "diagnosis.png"
+PROGRESS, EPISODES, REPLAY, LOCK = "progress.csv", "episodes.csv", "replay_buffer.pkl", ".lock"
 LIBRARIES = ("rmworld_gym", "gymnasium", "mujoco", "numba", "numpy", "scipy", "stable_baselines3", "torch")
 
 
@@ -34,28 +39,47 @@ class RunSettings:
 
     def __post_init__(self) -> None:
         check_settings(self)
+        try:
+            json.dumps([self.env_args, self.agent_args])
+        except TypeError as error:
+            raise ValueError(f"arguments must be numbers, text, lists or dicts: {error}") from error
 
 
-def require_free(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise FileExistsError(f"{folder} is already in use; choose another --out")
+def holds_run(folder: Path) -> bool:
+    return (folder / SETTINGS).is_file()
 
 
-def claim(folder: Path, settings: RunSettings) -> None:
-    """Start a run in `folder` by writing its settings. Of two runs that race for it, one is refused."""
-    require_free(folder)
-    versions = {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES}
-    try:
-        text = json.dumps({"format": FORMAT, "settings": asdict(settings), "versions": versions}, indent=1)
-    except TypeError as error:
-        raise ValueError(f"arguments must be numbers, text, lists or dicts: {error}") from error
+def require_free(folder: Path, resume: bool) -> None:
+    if not folder.exists() or (resume and holds_run(folder)):
+        return
+    if not folder.is_dir() or set(folder.iterdir()) - {folder / LOCK, *leftovers(folder / SETTINGS)}:
+        cure = "add --resume to go on with its run, or " if holds_run(folder) else ""
+        raise FileExistsError(f"{folder} is already in use; {cure}choose another --out")
+
+
+@contextmanager
+def claimed(folder: Path, resume: bool) -> Iterator[None]:
+    """Keep other runs out of `folder`, and clear away what a killed one left half written."""
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / SETTINGS).touch(exist_ok=False)
-    write_text(folder / SETTINGS, text)
+    try:
+        lock = FileLock(folder / LOCK).acquire(timeout=0)
+    except Timeout:
+        raise FileExistsError(f"another run is writing to {folder}") from None
+    with lock:
+        require_free(folder, resume)
+        for path in leftovers(folder / "*.*"):
+            path.unlink()
+        yield
+
+
+def write_settings(folder: Path, settings: RunSettings) -> None:
+    versions = {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES}
+    stored = {"format": FORMAT, "settings": asdict(settings), "versions": versions}
+    write_text(folder / SETTINGS, json.dumps(stored, indent=1))
 
 
 def read_settings(folder: Path) -> RunSettings:
-    if not (folder / SETTINGS).is_file():
+    if not holds_run(folder):
         raise FileNotFoundError(f"{folder} is not a run folder: it has no {SETTINGS}")
     try:
         stored = json.loads((folder / SETTINGS).read_bytes())

@@ -66,13 +66,13 @@ def descend(
     with torch.no_grad():
         weights = nn.utils.parameters_to_vector(parameters)
         nn.utils.vector_to_parameters(weights, parameters)  # they become views of it
-        state = [torch.zeros_like(weights)], [torch.zeros_like(weights)], [], [weights.new_zeros(())]
+        first, second, count = torch.zeros_like(weights), torch.zeros_like(weights), weights.new_zeros(())
         for update in range(updates):
             share = min((update + 1) / WARM_UP, (1 + math.cos(math.pi * update / updates)) / 2)
             adamw(
                 [weights],
                 [torch.cat([each.flatten() for each in gradients(update)])],
-                *state,
+                *([first], [second], [], [count]),
                 fused=True,
                 amsgrad=False,
                 beta1=0.9,

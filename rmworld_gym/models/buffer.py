@@ -71,5 +71,7 @@ class Buffer:
         return {name: self[name] for name in self._columns}
 
     def load_state_dict(self, arrays: dict[str, np.ndarray]) -> None:
+        if len({len(arrays[name]) for name in self._columns}) > 1:
+            raise ValueError("the columns differ in length")
         self._columns = {name: arrays[name].copy() for name in self._columns}
         self._row_of = {step: row for row, step in enumerate(arrays["step"].tolist())}

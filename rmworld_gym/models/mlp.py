@@ -13,6 +13,7 @@ from typing import Self
 import numpy as np
 import torch
 
+from rmworld_gym.interrupts import uninterrupted
 from rmworld_gym.models import endings, network, relations
 from rmworld_gym.models.backbone import Backbone, descend, training_device
 from rmworld_gym.models.buffer import Buffer
@@ -34,6 +35,7 @@ MOST_CORRELATION = 0.95
 REACH = 2  # predictions may pass the range of the data by this many times its width
 HOPE = 0.15  # and rewards may pass the best seen by this share of theirs
 FEW_INPUTS = 6  # past which training takes more updates, and past twice which the network is wider
+REWARD_WEIGHT = 8.0  # the most by which the reward's loss is raised, so that many outputs do not drown it
 NEVER = -30.0  # the logit of ending, until an episode has been seen to end
 
 Gradients = Callable[[int], list[torch.Tensor]]
@@ -50,7 +52,8 @@ class MlpModel:
         n = obs_size + self.memory_size
         bulk = max((obs_size + len(low)) / FEW_INPUTS, 1)
         width = settings.width or min(32 * round(max(bulk, 2)), 256)
-        self._updates = settings.updates * min(bulk**1.5, 8)
+        self._updates = settings.updates * min(bulk**2.5, 8)
+        self._reward_weight = min(bulk**3, REWARD_WEIGHT)
         self.network = Backbone(n + len(low), width, obs_size + 2, np.random.default_rng(seed))
         shape, rank = (width + n + len(low) + 1, obs_size + 1, PRIOR_PRECISION), RANKS.get(settings.posterior)
         self.head: Head = BayesianHead(*shape) if rank is None else SketchedHead(*shape, rank)
@@ -93,6 +96,7 @@ class MlpModel:
                 self.head.update(phi, target)
             self._fold_head()
 
+    @uninterrupted()
     def fit(self, buffer: Buffer, scarce: bool = False) -> None:
         """Retrain the backbone, then rebuild the posterior from all labels, since the features changed."""
         self._rescale(buffer)
@@ -204,6 +208,8 @@ class MlpModel:
         else:
             joined = (errors.view(2, count // 2, -1) * pairs).sum(0).clamp_(-HUBER, HUBER)
             slope = (joined * pairs).view(count, -1).mul_(2 / (count * (self.obs_size + 1)))
+        if self._reward_weight > 1:
+            slope[:, -2] *= self._reward_weight
         slope[:, -1] = (
             (outputs[:, -1].sigmoid() - targets[:, -1]).mul_(ENDING_WEIGHT / count) if self._can_end else 0
         )

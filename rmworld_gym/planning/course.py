@@ -69,7 +69,7 @@ def unstacked(courses: Course) -> list[Course]:
 
 
 def taken(batch: Rows, rows: np.ndarray) -> Rows:
-    return batch._make(field[rows] for field in batch)
+    return type(batch)._make(field[rows] for field in batch)
 
 
 def merged(courses: Course, rows: np.ndarray, part: Course) -> Course:

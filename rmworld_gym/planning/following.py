@@ -14,7 +14,7 @@ from rmworld_gym.planning.settings import PolicySettings
 from rmworld_gym.planning.task import Task, rounded
 
 SPAN = 4  # most steps for which a settled plan is followed by default
-STRAY = 0.1  # distance from its path at which it is dropped, in spreads of the state
+STRAY = 0.05  # distance from its path at which it is dropped, in spreads of the state
 
 _radius = cache(ellipsoid_radius)
 
@@ -57,7 +57,7 @@ class Follower:
     def may(self, memory: Memory, law: ResidualLaw) -> bool:
         """Whether the next step needs no new plan, if it holds no surprise."""
         course, settings = memory.course, self._settings
-        if memory.law is not law or not course.feasible:
+        if memory.law is not law or course.loss == np.inf or not course.feasible:
             return False
         if settings.replan_every:
             return memory.age + 1 < settings.replan_every
@@ -70,7 +70,7 @@ class Follower:
         law, n, bounds = memories[0].law, self._task.planned, self._task.action_bounds
         k = law.whitener.shape[1]
         expected = np.array([memory.history for memory in memories]) @ law.forecast[0, :k].T
-        innovations = (seen.history[:, :k] - expected) @ law.whitener.T
+        innovations = ((seen.history[:, :k] - expected) @ law.whitener.T).clip(-1e9, 1e9)
         off = seen.states[:, :n] - np.array([memory.course.states[memory.age + 1, :n] for memory in memories])
         usual = (
             np.square(innovations).sum(axis=1) <= alpha * _radius(self._settings.risk, len(law.whitener)) ** 2

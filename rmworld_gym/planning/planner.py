@@ -11,14 +11,14 @@ import numpy as np
 
 from rmworld_gym.control import FeedbackProblem, Plan, solve
 from rmworld_gym.control.riccati import Feedback
-from rmworld_gym.models.protocol import END
+from rmworld_gym.models.protocol import END, REWARD
 from rmworld_gym.planning.course import Course, Situation, merged, shifted, taken
 from rmworld_gym.planning.deadline import Deadline
 from rmworld_gym.planning.linearise import linearise, linearise_limits
 from rmworld_gym.planning.objective import Objective, Wish, nearness
 from rmworld_gym.planning.settings import PolicySettings
 from rmworld_gym.planning.shooting import sample_plans
-from rmworld_gym.planning.task import Trajectory
+from rmworld_gym.planning.task import ArrayFunction, Trajectory
 
 GAINS: dict[str, Feedback] = {"lqr-tube": "lqr", "open-tube": "none"}
 
@@ -48,6 +48,8 @@ class Round:
 
     def plan(self, last: Course | None, elapsed: np.ndarray) -> Course:
         """Plan `elapsed` steps after `last`."""
+        if actor := self.objective.task.actor:
+            return self._act_out(actor)
         courses = self._resting_at(self.situation.state) if last is None else shifted(last, elapsed)
         courses = courses._replace(nearness=nearness(courses.clearance), progress=np.zeros(len(elapsed)))
         only_shooting = self.settings.controller == "shooting"
@@ -62,7 +64,9 @@ class Round:
             if self.objective.task.ending.haven is not None:
                 falling = courses.ends | (last is None)
                 courses = self._among(falling, courses, lambda some, part: some._retreat(part, rounds))
-        progress = courses.progress / elapsed
+        # A bonus or a coarse value has broad, low hills, which only steady searching finds.
+        searching = self.objective.task.bonus or self.objective.task.value
+        progress = courses.progress / elapsed + (np.inf if searching else 0)
         rest = np.where(due & (progress < SETTLED), LONG_REST, courses.rest)
         return courses._replace(
             progress=progress, rest=np.where(progress < SETTLED, rest, rest.clip(max=REST))
@@ -92,6 +96,14 @@ class Round:
             return step(self, courses) if count else courses
         some = replace(self, situation=taken(self.situation, rows))
         return merged(courses, rows, step(some, taken(courses, rows)))
+
+    def _act_out(self, actor: ArrayFunction) -> Course:
+        courses, step = self._resting_at(self.situation.state), self.objective.task.model.step
+        for t in range(self.settings.horizon):
+            states = np.nan_to_num(courses.states[:, t])
+            courses.actions[:, t] = actions = actor(states)
+            courses.states[:, t + 1] = step(states, actions)[:, :REWARD]
+        return courses
 
     def _resume(self, courses: Course) -> Course:
         return self._best(courses, courses.actions.swapaxes(0, 1)[:, :, None].copy(), steered=1)
@@ -168,7 +180,7 @@ class Round:
         return plan
 
     def _best(self, courses: Course, plans: np.ndarray, steered: int, incumbent: int = 0) -> Course:
-        """Roll `plans` (N, B, C, m) out, and keep each env's one of least loss. Progress is on `incumbent`."""
+        """Roll `plans` (N, B, C, m) out, and keep each env's best. Progress counts from `incumbent`."""
         task, (N, B, C, m) = self.objective.task, plans.shape
         plans, (start, forecast, _, _) = plans.reshape(N, B * C, m), self.situation
         states, outcomes = task.roll_out(start.repeat(C, axis=0), plans, forecast, courses.path, steered)

@@ -46,12 +46,12 @@ def envs_at_once(settings: PolicySettings, size: int, planned: int, actions: int
     horizon, candidates = settings.horizon, settings.candidates
     if horizon * (planned + actions) > MOST_UNKNOWNS:
         raise ValueError(
-            f"horizon {horizon} with {planned} states and {actions} actions makes {horizon * (planned + actions):,} "
-            f"unknowns, over the limit of {MOST_UNKNOWNS:,}; shorten the horizon"
+            f"horizon {horizon} with {planned} states and {actions} actions is over the limit of "
+            f"{MOST_UNKNOWNS:,} unknowns; shorten the horizon"
         )
     if horizon * candidates * size > MOST_VALUES:
         raise ValueError(
-            f"{candidates:,} candidates of {horizon} steps and {size} states hold {horizon * candidates * size:,} "
-            f"values, over the limit of {MOST_VALUES:,}; use fewer candidates"
+            f"{candidates:,} candidates of {horizon} steps and {size} states are over the limit of "
+            f"{MOST_VALUES:,} values; use fewer candidates"
         )
     return max(BATCH_VALUES // (horizon * size * max(candidates, (planned + actions) ** 2 // 2)), 1)

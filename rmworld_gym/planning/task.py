@@ -45,6 +45,8 @@ class Task:
     """The model again, if it is structured."""
     value: "Value | None" = None
     """The discounted reward to come after a plan's last state."""
+    actor: ArrayFunction | None = None
+    """A policy from states to actions, whose rollout then stands in for a plan."""
     edges: np.ndarray = field(default_factory=lambda: np.zeros(1, np.int64))
     """The action's entries from edges[i] to edges[i + 1] are a one-hot choice."""
 

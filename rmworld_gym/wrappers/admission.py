@@ -9,6 +9,7 @@ import numpy as np
 from rmworld_gym.acquisition.admission import Admission
 from rmworld_gym.acquisition.links import LinkAdmission
 from rmworld_gym.acquisition.settings import AdmissionSettings
+from rmworld_gym.interrupts import uninterrupted
 from rmworld_gym.models.buffer import LANE, Buffer, Transition
 from rmworld_gym.models.ensemble import bootstrap
 from rmworld_gym.models.mlp import MlpModel
@@ -115,5 +116,5 @@ class DecisionWeightedAdmission(gym.Wrapper, gym.utils.RecordConstructorArgs):
         lane = transition.step // LANE
         self.clocks[lane] = transition.step
         self._leads_to[lane] = np.empty(0) if transition.terminated or truncated else transition.next_obs
-        with one_thread():
+        with one_thread(), uninterrupted():
             self.core.offer(transition, info)

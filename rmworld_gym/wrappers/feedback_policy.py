@@ -222,7 +222,8 @@ class DisturbanceFeedbackPolicy:
         """Whether the step from each of `memories` broke a limit."""
         # A function of observation and action judges the pair that went together.
         states = np.array([memory.state for memory in memories]) if callable(self.limits) else next_states
-        return (self.task.excess(states, np.array([memory.action for memory in memories])) > 0).any(axis=1)
+        excess = self.task.excess(states, np.array([memory.action for memory in memories]))
+        return excess.max(axis=1, initial=0) > 0
 
     def _act(self, obs: np.ndarray, memories: Sequence[Memory | None], task: Task) -> list[Memory]:
         """Let the gains act where they may, and plan for the other episodes together."""

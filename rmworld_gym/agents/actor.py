@@ -1,0 +1,140 @@
+"""A policy and its action value, learned from short rollouts of the world model.
+
+This is soft actor-critic on imagined steps, as in MBPO (Janner et al., 2019). It needs no slopes of the
+model, and answers for thousands of noisy starts at once, so it cannot exploit one lucky prediction.
+One normalised critic, whose targets are fixed for a block of updates, stands in for the usual four.
+"""
+
+import math
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rmworld_gym.interrupts import uninterrupted
+from rmworld_gym.models.backbone import descend, drawn
+from rmworld_gym.models.protocol import END, REWARD
+from rmworld_gym.planning.task import Task
+
+WIDTH, RATE = 128, 4e-3
+BATCH, ACTOR_BATCH = 256, 96
+BLOCK = 25  # updates that share one set of rollouts
+LENGTH = 6  # of a rollout
+DISCOUNT = 0.98
+ENTROPY, EARLY_ENTROPY = 0.12, 0.5  # its weight in spreads of the reward, and what is added at first
+COOLING = 9000  # updates over which that falls to 1 / e; a policy that commits early learns a poor gait
+WORTH = 25.0  # spreads of the reward in one unit of the critic
+RECENCY = 0.6  # rollouts start at the share u^RECENCY of the buffer, for a uniform u
+LEAST_NOISE = 0.02
+
+
+class Actor:
+    """Its units are fixed when it is made, from the `states` and `rewards` seen until then."""
+
+    def __init__(self, states: np.ndarray, rewards: np.ndarray, task: Task, seed: int):
+        n, (low, high), rng = states.shape[1], task.action_bounds, np.random.default_rng([seed, 4])
+        self._states = np.array([states.mean(axis=0), 1.5 * task.model.state_scale], np.float32)
+        self._actions = np.array([high + low, high - low]) / 2
+        self._rewards = np.array([rewards.mean(), task.model.reward_scale], np.float32)
+        self._updates = np.zeros(1, np.int64)
+        self._policy, self._critic = _layers(rng, n, 2 * len(low)), _layers(rng, n + len(low), 1)
+
+    def __call__(self, states: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
+        """The likeliest actions, or with `rng` drawn ones."""
+        with torch.no_grad():
+            return self._in_bounds(self._draw(self._scaled(states), rng)[0])
+
+    @uninterrupted()
+    def practise(
+        self, task: Task, seen: np.ndarray, noise: np.ndarray, updates: int, rng: np.random.Generator
+    ) -> None:
+        """Improve on rollouts from the states `seen`, with residuals `noise` @ xi."""
+        batches: list[tuple[Tensor, ...]] = []
+
+        def gradients(update: int) -> tuple[Tensor, ...]:
+            if not batches:
+                batches.extend(zip(*(part.chunk(BLOCK) for part in self._imagine(task, seen, noise, rng))))
+            states, actions, targets = batches.pop()
+            with torch.enable_grad():
+                misfit = nn.functional.huber_loss(self._value(states, actions), targets)
+                worth = self._soft_value(states[:ACTOR_BATCH], rng).mean()
+                return torch.autograd.grad(-worth, self._policy) + torch.autograd.grad(misfit, self._critic)
+
+        descend(self._policy + self._critic, gradients, updates, RATE)
+        self._updates += updates
+
+    def state_dict(self) -> dict[str, np.ndarray]:
+        weights = {f"weight{i}": each.detach().numpy() for i, each in enumerate(self._policy + self._critic)}
+        return weights | {"states": self._states, "rewards": self._rewards, "updates": self._updates}
+
+    def load_state_dict(self, arrays: dict[str, np.ndarray]) -> None:
+        for name, value in self.state_dict().items():
+            value[:] = arrays[name]
+
+    def _imagine(
+        self, task: Task, seen: np.ndarray, noise: np.ndarray, rng: np.random.Generator
+    ) -> list[Tensor]:
+        """Scaled states and actions in random order, and the critic's targets for them."""
+        starts = seen[(len(seen) * rng.random(BLOCK * BATCH // LENGTH) ** RECENCY).astype(int)]
+        states, steps, (usual, spread) = starts, [], self._rewards
+        for _ in range(LENGTH):
+            scaled = self._scaled(states)
+            actions = self._draw(scaled, rng)[0]
+            outcomes = np.nan_to_num(
+                task.outcomes(states, self._in_bounds(actions)), nan=0, posinf=0, neginf=0
+            )
+            after = outcomes[:, :REWARD] + (
+                rng.standard_normal((len(states), len(noise.T))) @ noise.T
+            ).astype(np.float32)
+            # The critic counts from the usual reward for ever, and an ended episode forgoes that.
+            reward = outcomes[:, REWARD] - usual * (1 + outcomes[:, END] * DISCOUNT / (1 - DISCOUNT))
+            onward = torch.from_numpy(DISCOUNT * (1 - outcomes[:, END])) * self._soft_value(
+                self._scaled(after), rng
+            )
+            steps.append((scaled, actions, torch.from_numpy(reward / (WORTH * spread)) + onward))
+            states = np.where(outcomes[:, END:] > 0.5, starts, after)
+        order = rng.permutation(LENGTH * len(starts))
+        return [torch.cat(parts)[order] for parts in zip(*steps)]
+
+    def _draw(self, states: Tensor, rng: np.random.Generator | None) -> tuple[Tensor, Tensor]:
+        """Actions in [-1, 1], and their entropy up to a constant."""
+        mean, logit = _run(self._policy, states, nn.functional.relu).chunk(2, dim=1)
+        if rng is None:
+            return mean.tanh(), torch.empty(0)
+        deviation = logit.sigmoid() + LEAST_NOISE
+        actions = torch.addcmul(
+            mean, deviation, torch.from_numpy(rng.standard_normal(mean.shape, np.float32))
+        ).tanh()
+        return actions, (deviation * (1.001 - actions.square())).log().sum(dim=1)
+
+    def _value(self, states: Tensor, actions: Tensor) -> Tensor:
+        # Without the normalisation, values run away on actions that were never tried.
+        inputs = torch.cat([states, actions], dim=1)
+        return _run(self._critic, inputs, lambda x: nn.functional.layer_norm(x, (WIDTH,)).relu())[:, 0]
+
+    def _soft_value(self, states: Tensor, rng: np.random.Generator) -> Tensor:
+        actions, entropy = self._draw(states, rng)
+        weight = ENTROPY + EARLY_ENTROPY * math.exp(-self._updates[0] / COOLING)
+        return self._value(states, actions).add(entropy, alpha=weight / WORTH)
+
+    def _scaled(self, states: np.ndarray) -> Tensor:
+        return torch.from_numpy((states - self._states[0]) / self._states[1])
+
+    def _in_bounds(self, actions: Tensor) -> np.ndarray:
+        return self._actions[0] + self._actions[1] * actions.numpy()
+
+
+def _layers(rng: np.random.Generator, inputs: int, outputs: int) -> list[nn.Parameter]:
+    layers: list[nn.Parameter] = []
+    for rows, columns in pairwise((inputs, WIDTH, WIDTH, outputs)):
+        deviation = (3 * rows) ** -0.5 * (0.1 if len(layers) == 4 else 1)
+        layers += [drawn(rng, deviation, rows, columns), drawn(rng, deviation, columns)]
+    return layers
+
+
+def _run(layers: list[nn.Parameter], values: Tensor, activation: Any) -> Tensor:
+    for depth in range(0, len(layers), 2):
+        values = torch.addmm(layers[depth + 1], activation(values) if depth else values, layers[depth])
+    return values

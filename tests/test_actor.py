@@ -1,0 +1,69 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+
+from rmworld_gym import WorldModelAgent
+from rmworld_gym.agents import handover
+from rmworld_gym.agents.actor import Actor
+from rmworld_gym.models.torch_model import TorchDynamics
+from rmworld_gym.planning.task import Task
+from rmworld_gym.threads import one_thread
+
+
+@pytest.mark.parametrize("wage", [-3, 3])
+def test_the_actor_walks_off_an_edge_exactly_when_going_on_costs(wage):
+    task = Task(
+        TorchDynamics(lambda obs, action: obs + 0.2 * (action - 3), state_scale=[0.5]),
+        1,
+        np.array([[2], [4]], np.float32),
+        reward=lambda obs, action, after: wage - obs**2,
+        terminated=lambda obs, action, after: np.abs(after) > 1,
+    )
+    rng = np.random.default_rng(0)
+    seen = rng.uniform(-1, 1, (500, 1)).astype(np.float32)
+    actor = Actor(seen, wage - seen**2, task, seed=0)
+    with one_thread():
+        actor.practise(task, seen, np.zeros((1, 1)), 400, rng)
+    pushes = actor(np.array([[-0.85], [0.85]], np.float32))[:, 0] - 3
+    np.testing.assert_array_equal(np.sign(pushes), np.sign(wage) * np.array([1, -1]))
+
+
+class Knocked(gym.Env):
+    """A point that earns most at the origin, if it is not knocked away."""
+
+    observation_space, action_space = gym.spaces.Box(-np.inf, np.inf, (1,)), gym.spaces.Box(-1, 1, (1,))
+
+    def __init__(self, knock):
+        self.knock = knock
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x = np.ones(1, np.float32)
+        return self.x, {}
+
+    def step(self, action):
+        reward = -abs(float(self.x[0]))
+        self.x = (0.9 * self.x + action + self.knock * self.np_random.normal()).astype(np.float32)
+        return self.x, reward, False, False, {}
+
+
+def test_the_actor_takes_over_only_from_plans_that_fail_and_survives_a_checkpoint(tmp_path, monkeypatch):
+    monkeypatch.setattr(handover, "UPDATES", 150)
+    calm, rough = (WorldModelAgent(Knocked(knock), horizon=5).learn(600) for knock in (0.2, 1.0))
+    assert not calm.diagnostics()["actor"] and rough.diagnostics()["actor"]
+    states = np.array([[-2], [2]], np.float32)
+    assert (rough.predict(states)[0] * np.sign(states) < -0.5).all()
+    rough.save(tmp_path / "agent")
+    loaded = WorldModelAgent.load(tmp_path / "agent", Knocked(1.0))
+    np.testing.assert_array_equal(*(agent.learn(200).predict(states)[0] for agent in (rough, loaded)))
+    for changes in (
+        {"limits": (-5, 5)},
+        {"actor": "never"},
+        {"reward": lambda obs, action, after: obs[:, 0]},
+    ):
+        assert not WorldModelAgent.load(tmp_path / "agent", **changes).diagnostics()["actor"]
+
+
+def test_an_actor_is_refused_where_it_could_not_keep_the_limits():
+    with pytest.raises(ValueError, match="no limits"):
+        WorldModelAgent("rmworld/NoisyPendulum-v0", actor="always")
