@@ -7,7 +7,7 @@ from scipy import linalg, signal, stats
 from torch.nn import functional
 
 from rmworld_gym.control.calibration import Calibration, conformal_alpha
-from rmworld_gym.models import network
+from rmworld_gym.models import endings, network
 from rmworld_gym.models.backbone import Backbone
 from rmworld_gym.models.buffer import Buffer, Transition
 from rmworld_gym.models.gru import GruModel
@@ -139,3 +139,11 @@ def test_one_freak_residual_does_not_set_the_covariance():
         log.add(residual, follows=True)
     law = log.law(2, np.ones(1), correlated=False)
     assert abs(law.factor[0, 0, 0]) == pytest.approx(1, abs=0.1) and law.scores.max() > 150
+
+
+def test_the_fence_has_no_side_that_the_endings_do_not_need():
+    buffer = Buffer(2, 1)
+    steps = [((0, 0), (1, 0.5), False), ((1, 0.5), (3, 2), True), ((-1, 0), (0, 2), True)]
+    for number, (obs, after, ended) in enumerate(steps):
+        buffer.add(Transition(np.array(obs), np.zeros(1), 0.0, np.array(after), ended, 2 * number))
+    np.testing.assert_array_equal(endings.fence(buffer), [[-np.inf, -np.inf], [np.inf, 0.5]])

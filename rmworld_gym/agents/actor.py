@@ -18,15 +18,14 @@ from rmworld_gym.models.backbone import descend, drawn
 from rmworld_gym.models.protocol import END, REWARD
 from rmworld_gym.planning.task import Task
 
-WIDTH, RATE = 128, 4e-3
+WIDTH, RATE = 128, 5e-3
 BATCH, ACTOR_BATCH = 256, 96
 BLOCK = 25  # updates that share one set of rollouts
 LENGTH = 6  # of a rollout
 DISCOUNT = 0.98
-ENTROPY, EARLY_ENTROPY = 0.12, 0.5  # its weight in spreads of the reward, and what is added at first
+ENTROPY, EARLY_ENTROPY = 0.15, 0.0  # its weight in spreads of the reward, and what is added at first
 COOLING = 9000  # updates over which that falls to 1 / e; a policy that commits early learns a poor gait
 WORTH = 25.0  # spreads of the reward in one unit of the critic
-RECENCY = 0.6  # rollouts start at the share u^RECENCY of the buffer, for a uniform u
 LEAST_NOISE = 0.02
 
 
@@ -77,7 +76,7 @@ class Actor:
         self, task: Task, seen: np.ndarray, noise: np.ndarray, rng: np.random.Generator
     ) -> list[Tensor]:
         """Scaled states and actions in random order, and the critic's targets for them."""
-        starts = seen[(len(seen) * rng.random(BLOCK * BATCH // LENGTH) ** RECENCY).astype(int)]
+        starts = rng.choice(seen, BLOCK * BATCH // LENGTH)
         states, steps, (usual, spread) = starts, [], self._rewards
         for _ in range(LENGTH):
             scaled = self._scaled(states)

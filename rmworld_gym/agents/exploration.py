@@ -48,7 +48,7 @@ class Explorer:
             return
         self._valued_fits, task, value = self._model.fits, self._policy.task, None
         states = np.pad(buffer["obs"], [(0, 0), (0, task.planned - task.obs_size)])
-        mostly, wholly = flatness(task, states)
+        mostly, wholly = flatness(task, states, buffer["action"])
         self._searching = mostly and wholly and not buffer["terminated"].any()
         if mostly and task.ending.haven is None:
             rng = np.random.default_rng([self._seed, self._model.fits, 2])

@@ -6,6 +6,7 @@ from rmworld_gym.models.buffer import Buffer
 
 LIFETIME = 100  # steps of the usual reward that going on is taken to be worth
 BEST = 0.9  # quantile of the reward above which states count toward the haven
+CALM = 10  # and of those, at most one for so many steps
 
 
 def prize(buffer: Buffer) -> float:
@@ -18,16 +19,20 @@ def prize(buffer: Buffer) -> float:
 
 
 def haven(buffer: Buffer, prize: float) -> np.ndarray | None:
-    """The middle of the most rewarding observations, if an episode has ended and going on pays more."""
+    """The middle of the calmest of the best observations, if an episode has ended and going on pays more."""
     going_on = ~buffer["terminated"]
     reward = buffer["reward"][going_on]
     if going_on.all() or not going_on.any() or LIFETIME * reward.mean() <= prize:
         return None
-    return np.median(buffer["obs"][going_on][reward >= np.quantile(reward, BEST)], axis=0)
+    best = np.flatnonzero(going_on)[reward >= np.quantile(reward, BEST)]
+    changes = buffer["next_obs"] - buffer["obs"]
+    motion = np.square(changes[best] / (changes.std(axis=0) + 1e-12)).sum(axis=1)
+    # Where every step pays alike, the typical one may be a slow drift toward the end.
+    return np.median(buffer["obs"][best[np.argsort(motion)[: 1 + len(reward) // CALM]]], axis=0)
 
 
 def fence(buffer: Buffer) -> np.ndarray:
-    """(2, n): a box in which no episode ends, with a side wherever one has ended beyond all other steps.
+    """(2, n): a box in which no episode ends, with few sides, and every ending beyond one of them.
 
     A network that has seen a few endings expects more in harmless places, and a planner then gives up. If
     the endings do not all lie outside the other steps, the box is empty.
@@ -38,7 +43,11 @@ def fence(buffer: Buffer) -> np.ndarray:
     crossed = np.array([after[ended] < box[0], after[ended] > box[1]])
     if not crossed.any(axis=(0, 2)).all():
         return no_fence(after.shape[1])
-    return np.where(crossed.any(axis=1), box, -no_fence(after.shape[1]))
+    sides, crossed = -no_fence(after.shape[1]), crossed.swapaxes(0, 1)
+    while len(crossed):  # a pole may fall where the cart has never been, and that says nothing of the place
+        side, axis = np.unravel_index(crossed.sum(axis=0).argmax(), box.shape)
+        sides[side, axis], crossed = box[side, axis], crossed[~crossed[:, side, axis]]
+    return sides
 
 
 def no_fence(size: int) -> np.ndarray:

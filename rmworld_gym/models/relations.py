@@ -14,11 +14,13 @@ TOLERANCE = 1e-4  # distance of the data from an identity, in spreads; float32 r
 EVIDENCE = 2  # distinct points needed for each free coefficient
 MOST_AXES = 24  # past which only linear identities are sought
 MOST_POINTS = 2000
+SELDOM = 0.05  # share of the points
 
 
 def find(points: np.ndarray) -> np.ndarray:
     """The forms (k, n + 1, n + 1) that vanish on `points` (count, n). Constant entries are left free."""
-    n, varying = points.shape[1], np.ptp(points, axis=0) > TOLERANCE
+    # An entry that seldom moves, such as a contact force, would give false identities that hide the true.
+    n, varying = points.shape[1], np.ptp(np.quantile(points, [SELDOM, 1 - SELDOM], axis=0), axis=0) > TOLERANCE
     sample = np.unique(points[:: 1 + len(points) // MOST_POINTS], axis=0).astype(float)
     forms = np.zeros((0, n + 1, n + 1))
     if len(sample) < EVIDENCE * (n + 1):

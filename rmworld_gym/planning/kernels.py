@@ -20,10 +20,13 @@ def advance(
     steered: int,
     bounds: Array,
     edges: Array,
+    owed: Array,
 ) -> None:
     """Record step t - 1, then steer the actions at t of each env's first `steered` candidates.
 
     `forecast`, `reference` and `gains` have a row for each env, and the candidates come env by env.
+    What rounding to a discrete choice leaves over is `owed` to the next step, so that on average the
+    choices follow the continuous plan (sum-up rounding).
     """
     (candidates, n), planned = states.shape[1:], gains.shape[3]
     each = candidates // len(gains)
@@ -41,9 +44,12 @@ def advance(
                 action += gains[env, t, i, j] * (states[t, c, j] - reference[env, t, j])
             actions[t, c, i] = action
         for k in range(len(edges) - 1):
-            pick = edges[k] + np.argmax(actions[t, c, edges[k] : edges[k + 1]])
+            for i in range(edges[k], edges[k + 1]):
+                owed[c, i] += min(max(actions[t, c, i], 0.0), 1.0)
+            pick = edges[k] + np.argmax(owed[c, edges[k] : edges[k + 1]])
             for i in range(edges[k], edges[k + 1]):
                 actions[t, c, i] = i == pick
+            owed[c, pick] -= 1
         for i in range(actions.shape[2]):
             action = actions[t, c, i]
             actions[t, c, i] = min(action, bounds[1, i]) if action >= bounds[0, i] else bounds[0, i]  # or NaN

@@ -99,6 +99,7 @@ class Task:
             steered,
             self.action_bounds,
             self.edges,
+            np.zeros((candidates, self.edges[-1]), np.float32),
         )
         for t in range(N):
             advance(t, outcome, *rest)

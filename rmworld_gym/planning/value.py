@@ -43,11 +43,15 @@ class Value(NamedTuple):
         return weights / weights.sum(axis=1, keepdims=True)
 
 
-def flatness(task: Task, seen: np.ndarray) -> tuple[bool, bool]:
-    """Whether the reward, endings apart, is the same over most of the states `seen`; and over all."""
+def flatness(task: Task, seen: np.ndarray, taken: np.ndarray) -> tuple[bool, bool]:
+    """Whether the reward, endings apart, is the same over most of the states `seen`; and over all.
+
+    It is judged at the most typical of the actions `taken`, since at a rare one the model's error would count.
+    """
+    action = taken[np.square(taken - np.median(taken, axis=0)).sum(axis=1).argmin()]
     states = seen[:: 1 + len(seen) // POOL]
     states = states[_spread_out(states / task.model.state_scale.astype(np.float32), LANDMARKS // 4)[0]]
-    outcomes = task.outcomes(states, np.tile(task.action_bounds[1], (len(states), 1)))
+    outcomes = task.outcomes(states, np.tile(action, (len(states), 1)))
     rewards = task.usual_reward(outcomes) / task.model.reward_scale
     return bool(np.ptp(np.quantile(rewards, [0.25, 0.75])) < FLAT), bool(rewards.std() < FLAT)
 
