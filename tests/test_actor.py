@@ -21,7 +21,7 @@ def test_the_actor_walks_off_an_edge_exactly_when_going_on_costs(wage):
     )
     rng = np.random.default_rng(0)
     seen = rng.uniform(-1, 1, (500, 1)).astype(np.float32)
-    actor = Actor(seen, wage - seen**2, task, seed=0)
+    actor = Actor({"obs": seen, "next_obs": 0 * seen, "reward": wage - seen**2}, task, seed=0)
     with one_thread():
         actor.practise(task, seen, np.zeros((1, 1)), 400, rng)
     pushes = actor(np.array([[-0.85], [0.85]], np.float32))[:, 0] - 3

@@ -5,7 +5,6 @@ model, and answers for thousands of noisy starts at once, so it cannot exploit o
 One normalised critic, whose targets are fixed for a block of updates, stands in for the usual four.
 """
 
-import math
 from itertools import pairwise
 from typing import Any
 
@@ -15,6 +14,7 @@ from torch import Tensor, nn
 
 from rmworld_gym.interrupts import uninterrupted
 from rmworld_gym.models.backbone import descend, drawn
+from rmworld_gym.models.buffer import Buffer
 from rmworld_gym.models.protocol import END, REWARD
 from rmworld_gym.planning.task import Task
 
@@ -23,21 +23,25 @@ BATCH, ACTOR_BATCH = 256, 96
 BLOCK = 25  # updates that share one set of rollouts
 LENGTH = 6  # of a rollout
 DISCOUNT = 0.98
-ENTROPY, EARLY_ENTROPY = 0.15, 0.0  # its weight in spreads of the reward, and what is added at first
-COOLING = 9000  # updates over which that falls to 1 / e; a policy that commits early learns a poor gait
+ENTROPY = 0.15  # its weight, in spreads of the reward
 WORTH = 25.0  # spreads of the reward in one unit of the critic
+RECENCY = 0.6  # rollouts start at the share u^RECENCY of the buffer, for a uniform u
+FIRST, NEARBY = 20, 3.0  # states are measured from those of the first steps, in so many steps' change
 LEAST_NOISE = 0.02
 
 
 class Actor:
-    """Its units are fixed when it is made, from the `states` and `rewards` seen until then."""
+    """Its units are fixed when it is made, from the steps in `buffer`."""
 
-    def __init__(self, states: np.ndarray, rewards: np.ndarray, task: Task, seed: int):
+    def __init__(self, buffer: Buffer, task: Task, seed: int):
+        states, rewards = buffer["obs"], buffer["reward"]
         n, (low, high), rng = states.shape[1], task.action_bounds, np.random.default_rng([seed, 4])
-        self._states = np.array([states.mean(axis=0), 1.5 * task.model.state_scale], np.float32)
+        # Falls widen an angle's spread, and would hide the small differences that decide whether one comes.
+        fine = NEARBY * (buffer["next_obs"] - states).std(axis=0)
+        units = np.clip(fine, task.model.state_scale / 10, task.model.state_scale)
+        self._states = np.array([np.median(states[:FIRST], axis=0), units], np.float32)
         self._actions = np.array([high + low, high - low]) / 2
         self._rewards = np.array([rewards.mean(), task.model.reward_scale], np.float32)
-        self._updates = np.zeros(1, np.int64)
         self._policy, self._critic = _layers(rng, n, 2 * len(low)), _layers(rng, n + len(low), 1)
 
     def __call__(self, states: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
@@ -62,11 +66,10 @@ class Actor:
                 return torch.autograd.grad(-worth, self._policy) + torch.autograd.grad(misfit, self._critic)
 
         descend(self._policy + self._critic, gradients, updates, RATE)
-        self._updates += updates
 
     def state_dict(self) -> dict[str, np.ndarray]:
         weights = {f"weight{i}": each.detach().numpy() for i, each in enumerate(self._policy + self._critic)}
-        return weights | {"states": self._states, "rewards": self._rewards, "updates": self._updates}
+        return weights | {"states": self._states, "rewards": self._rewards}
 
     def load_state_dict(self, arrays: dict[str, np.ndarray]) -> None:
         for name, value in self.state_dict().items():
@@ -76,7 +79,7 @@ class Actor:
         self, task: Task, seen: np.ndarray, noise: np.ndarray, rng: np.random.Generator
     ) -> list[Tensor]:
         """Scaled states and actions in random order, and the critic's targets for them."""
-        starts = rng.choice(seen, BLOCK * BATCH // LENGTH)
+        starts = seen[(len(seen) * rng.random(BLOCK * BATCH // LENGTH) ** RECENCY).astype(int)]
         states, steps, (usual, spread) = starts, [], self._rewards
         for _ in range(LENGTH):
             scaled = self._scaled(states)
@@ -115,11 +118,10 @@ class Actor:
 
     def _soft_value(self, states: Tensor, rng: np.random.Generator) -> Tensor:
         actions, entropy = self._draw(states, rng)
-        weight = ENTROPY + EARLY_ENTROPY * math.exp(-self._updates[0] / COOLING)
-        return self._value(states, actions).add(entropy, alpha=weight / WORTH)
+        return self._value(states, actions).add(entropy, alpha=ENTROPY / WORTH)
 
     def _scaled(self, states: np.ndarray) -> Tensor:
-        return torch.from_numpy((states - self._states[0]) / self._states[1])
+        return torch.from_numpy((states - self._states[0]) / self._states[1]).asinh()
 
     def _in_bounds(self, actions: Tensor) -> np.ndarray:
         return self._actions[0] + self._actions[1] * actions.numpy()

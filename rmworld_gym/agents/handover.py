@@ -17,7 +17,6 @@ from rmworld_gym.wrappers import DisturbanceFeedbackPolicy
 PROMISES = 40  # the last plans by which the planner is judged
 SHORTFALL = 0.5  # their median excess over what followed, for each step and in spreads of the reward
 AIMLESS = 50  # the first labels, whose rewards show what acting without a model earns
-STARTS, RECENCY, YOUNG, POWER = 20_000, 0.67, 50, 1.5
 EVERY, UPDATES = 250, 750  # steps between two spells of practice, and updates in each
 
 
@@ -59,7 +58,7 @@ class Handover:
             self._actor, self._practised = self._actor or self._recruit(), steps
             law, rng = self._policy.law, np.random.default_rng([self._seed, steps, 5])
             noise = law.factor[0, :, : len(law.whitener)]
-            self._actor.practise(self._policy.task, self._starts(rng), noise, UPDATES, rng)
+            self._actor.practise(self._policy.task, self._buffer["obs"], noise, UPDATES, rng)
 
     def dismiss(self) -> None:
         """Let the planner act again, as for a reward that the actor has never practised."""
@@ -77,18 +76,6 @@ class Handover:
                 self._actor = self._recruit()
                 self._actor.load_state_dict(arrays)
 
-    def _starts(self, rng: np.random.Generator) -> np.ndarray:
-        """States to practise from, with more of the recent ones and of those early in their episode.
-
-        Otherwise a mishap that lasts, such as a fall, fills the buffer, and the actor makes the best of it.
-        """
-        order = np.argsort(self._buffer["step"])
-        places = np.arange(len(order))
-        firsts = np.diff(self._buffer["step"][order], prepend=-np.inf) > 1
-        ages = places - np.maximum.accumulate(places * firsts)
-        weights = (1 + order) ** RECENCY / (YOUNG + ages) ** POWER
-        return self._buffer["obs"][rng.choice(order, STARTS, p=weights / weights.sum())]
-
     def _is_failing(self) -> bool:
         """Noise alone makes plans fall short, so they must also keep under half of the gain they promise."""
         if len(self._audits) < PROMISES:
@@ -100,7 +87,7 @@ class Handover:
         )
 
     def _recruit(self) -> Actor:
-        actor = Actor(self._buffer["obs"], self._buffer["reward"], self._policy.task, self._seed)
+        actor = Actor(self._buffer, self._policy.task, self._seed)
         self._policy.task = replace(self._policy.task, actor=actor, value=None)
         return actor
 
