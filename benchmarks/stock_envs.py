@@ -1,10 +1,12 @@
 """Stock Gymnasium envs with one set of defaults and learned rewards, on 5 seeds.
 
-python -m benchmarks.stock_envs [ENV ...] [--rivals ppo sac] [--workers 2]
+python -m benchmarks.stock_envs [ENV ...] [--workers 2]
 
-The agent is scored at each env's budget, and again at five times that. Rivals have RL Zoo's settings, and
-stop at the threshold.
+The agent is scored at each env's budget, and again at five times that. In a second study it races SB3's
+agents, which have RL Zoo's settings, to the threshold.
 """
+
+from dataclasses import replace
 
 import pandas as pd
 import tyro
@@ -21,7 +23,16 @@ TARGETS = {  # return, within steps, and episodes in an evaluation
 }
 UNTUNED = {"Acrobot-v1": (-100, 3000, 3), "Hopper-v5": (1000, 3000, 3)}
 LARGE = {"HalfCheetah-v5": (4800, 35_000, 1)}
-RIVALS = {"ppo": (150_000, 4096), "sac": (30_000, 500)}  # most steps, and steps between evaluations
+PPO, SAC = Contestant("ppo", steps=150_000, eval_every=4096), Contestant("sac", steps=30_000, eval_every=500)
+# Where a rival is far slower, it runs only long enough to show that it needs over five times our CPU time.
+RIVALS = {
+    "Pendulum-v1": [PPO, SAC],
+    "CartPole-v1": [PPO],
+    "InvertedPendulum-v5": [PPO, replace(SAC, steps=1000)],
+    "InvertedDoublePendulum-v5": [PPO, replace(SAC, steps=3000)],
+    "Reacher-v5": [PPO, replace(SAC, steps=3000)],
+    "MountainCarContinuous-v0": [SAC, replace(PPO, steps=4096)],
+}
 
 
 def run(env, contestants, workers, stop):
@@ -43,13 +54,16 @@ def run(env, contestants, workers, stop):
 
 
 def main(
-    envs: tyro.conf.Positional[tuple[str, ...]] = (*TARGETS, *UNTUNED),
-    rivals: tuple[str, ...] = (),
+    envs: tyro.conf.Positional[tuple[str, ...]] = (*TARGETS, *UNTUNED, *LARGE),
     workers: int = 2,
 ):
     for env in envs:
         budget = (TARGETS | UNTUNED | LARGE)[env][1]
-        ours = Contestant("world-model", steps=budget * (5 if env in TARGETS else 1), eval_every=budget)
+        ours = Contestant(
+            "world-model",
+            steps=budget * (5 if env in TARGETS else 1),
+            eval_every=budget // (7 if env in LARGE else 1),
+        )
         frames = [run(env, [ours], workers, stop=False)]
         print(
             env,
@@ -57,10 +71,17 @@ def main(
             sep="\n",
             flush=True,
         )
-        for name in rivals:
-            rival = Contestant(name, steps=RIVALS[name][0], eval_every=RIVALS[name][1])
-            frames.append(run(env, [rival], workers, stop=True).groupby("seed").tail(1))
-            print(frames[-1].to_string(index=False), flush=True)
+        if env in RIVALS:
+            racing = Contestant("world-model, racing", "world-model", steps=budget, eval_every=budget // 8)
+            frames.append(
+                run(env, [racing, *RIVALS[env]], workers, stop=True).groupby(["contestant", "seed"]).tail(1)
+            )
+            ends = (
+                frames[-1].assign(reached=frames[-1]["mean_return"] >= TARGETS[env][0]).groupby("contestant")
+            )
+            print(
+                ends.agg({"reached": "sum", "steps": "median", "cpu_seconds": "median"}).round(2), flush=True
+            )
         pd.concat(frames).to_csv(f"benchmarks/results/stock-{env}.csv", index=False, float_format="%.5g")
 
 

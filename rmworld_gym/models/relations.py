@@ -20,7 +20,10 @@ SELDOM = 0.05  # share of the points
 def find(points: np.ndarray) -> np.ndarray:
     """The forms (k, n + 1, n + 1) that vanish on `points` (count, n). Constant entries are left free."""
     # An entry that seldom moves, such as a contact force, would give false identities that hide the true.
-    n, varying = points.shape[1], np.ptp(np.quantile(points, [SELDOM, 1 - SELDOM], axis=0), axis=0) > TOLERANCE
+    n, varying = (
+        points.shape[1],
+        np.ptp(np.quantile(points, [SELDOM, 1 - SELDOM], axis=0), axis=0) > TOLERANCE,
+    )
     sample = np.unique(points[:: 1 + len(points) // MOST_POINTS], axis=0).astype(float)
     forms = np.zeros((0, n + 1, n + 1))
     if len(sample) < EVIDENCE * (n + 1):

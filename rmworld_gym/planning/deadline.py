@@ -6,6 +6,7 @@ from time import perf_counter
 
 SAFETY = 1.3  # times its usual duration that must be left for a phase to start
 WEIGHT = 0.1  # of the latest duration in the usual one
+FADING = {"shoot": 0.99, "refine": 0.7}  # of the usual duration, each time that the phase is left out
 
 
 class Deadline:
@@ -25,8 +26,8 @@ class Deadline:
             return True
         if perf_counter() + SAFETY * sum(self._usual.get(phase, 0) for phase in phases) < self._end:
             return True
-        # Otherwise one slow spell, such as compiling, would keep the phase from being timed again.
-        self._usual[phases[0]] = min(self._usual.get(phases[0], 0), self._seconds) * (1 - WEIGHT**2)
+        # Otherwise one slow spell would keep the phase from being timed again, and the plan would go stale.
+        self._usual[phases[0]] = min(self._usual.get(phases[0], 0), self._seconds) * FADING[phases[0]]
         self.cut = True
         return False
 

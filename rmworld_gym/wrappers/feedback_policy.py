@@ -281,7 +281,9 @@ class DisturbanceFeedbackPolicy:
             Situation(seen.states, forecasts, seen.berths, seeds),
             law.factor if radius > 0 or (settings.replan_every or 1) > 1 else None,
             radius,
-            self._deadline,
+            self._deadline
+            if known
+            else Deadline(),  # an episode's first step has no safe plan to fall back on
         )
         last = stacked([memory.course for memory in known]) if known else None
         courses = planning.plan(last, np.array([memory.age + 1 if memory else 1 for memory in memories]))
@@ -289,7 +291,7 @@ class DisturbanceFeedbackPolicy:
             courses = planning.bend(courses, wanted)
         self.counts["plans"] += len(steps)
         self.counts["infeasible"] += len(steps) - int(np.count_nonzero(courses.feasible))
-        self.counts["cut"] += len(steps) * self._deadline.cut
+        self.counts["cut"] += len(steps) * planning.deadline.cut
         return [
             Memory(state, course.actions[0], history, course, law, 0, NO_SURPRISES, step, berth)
             for state, history, berth, course, step in zip(*seen, unstacked(courses), steps)
