@@ -13,7 +13,7 @@ def reloaded(env, seed, checkpoints, margin=0.0, gains=True, **changes):
     agent = WorldModelAgent.load(checkpoints[seed], env, limits=limits, **changes)
     agent.policy.counts.clear()
     if not gains:
-        agent.policy._follower.correction = lambda *_: 0.0
+        agent.policy.pilot.follower.correction = lambda *_: 0.0
     return agent
 
 

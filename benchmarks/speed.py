@@ -84,7 +84,8 @@ def calls():
         with tempfile.TemporaryDirectory() as folder:
             saving, loading = (timed(call, f"{folder}/agent") for call in (agent.save, WorldModelAgent.load))
         print(
-            f"{env_id}, ms: env {step_ms(gym.make(env_id)):.3f}, learn {1000 * learning / agent.num_timesteps:.1f}, "
+            f"{env_id}, ms: env {step_ms(gym.make(env_id)):.3f}, "
+            f"learn {1000 * learning / agent.num_timesteps:.1f}, "
             f"predict {1000 * acting.mean():.2f}, save {1000 * saving:.0f}, load {1000 * loading:.0f}"
         )
     wrappers = {
@@ -109,7 +110,8 @@ def latency():
                 )
                 print(
                     f"{noise}, deadline {deadline}: mean {mean:.2f}, p99 {p99:.2f}, worst {worst:.1f} ms; "
-                    f"return {found.mean_return:.1f}, violations {found.violations.sum() / found.lengths.sum():.2%}"
+                    f"return {found.mean_return:.1f}, "
+                    f"violations {found.violations.sum() / found.lengths.sum():.2%}"
                 )
 
 
@@ -131,9 +133,7 @@ def batch():
             for _ in range(3)
         ]
         together, loop = 1000 * np.min(times, axis=0) / len(seen)
-        print(
-            f"{env_id}: 16 envs take {together:.1f} ms in a batch, {loop:.1f} in a loop: {together / loop:.2f}"
-        )
+        print(f"{env_id}: 16 in a batch {together:.1f} ms, in a loop {loop:.1f}: {together / loop:.2f}")
 
 
 def growth():

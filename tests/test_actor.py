@@ -47,17 +47,22 @@ class Knocked(gym.Env):
         return self.x, reward, False, False, {}
 
 
-def test_the_actor_takes_over_only_from_plans_that_fail_and_survives_a_checkpoint(tmp_path, monkeypatch):
-    monkeypatch.setattr(handover, "UPDATES", 150)
-    calm, rough = (WorldModelAgent(Knocked(knock), horizon=5).learn(600) for knock in (0.2, 1.0))
-    assert not calm.diagnostics()["actor"] and rough.diagnostics()["actor"]
-    states = np.array([[-2], [2]], np.float32)
-    assert (rough.predict(states)[0] * np.sign(states) < -0.5).all()
-    rough.save(tmp_path / "agent")
-    loaded = WorldModelAgent.load(tmp_path / "agent", Knocked(1.0))
-    np.testing.assert_array_equal(*(agent.learn(200).predict(states)[0] for agent in (rough, loaded)))
+def test_the_actor_takes_over_on_a_gait_and_not_for_noise(monkeypatch):
+    monkeypatch.setattr(handover, "UPDATES", 1)
+    assert WorldModelAgent("HalfCheetah-v5", horizon=10, updates=40).learn(1000).diagnostics()["actor"]
+    assert not WorldModelAgent(Knocked(1.0), horizon=5).learn(600).diagnostics()["actor"]
+
+
+def test_the_actor_learns_and_survives_a_checkpoint(tmp_path, monkeypatch):
+    monkeypatch.setattr(handover, "UPDATES", 400)
+    agent = WorldModelAgent(Knocked(0.2), actor="always").learn(400)
+    states = np.array([[-0.5], [0.5]], np.float32)
+    np.testing.assert_allclose(agent.predict(states)[0], -0.9 * states, atol=0.25)
+    agent.save(tmp_path / "agent")
+    loaded = WorldModelAgent.load(tmp_path / "agent", Knocked(0.2))
+    np.testing.assert_array_equal(*(each.learn(101).predict(states)[0] for each in (agent, loaded)))
     for changes in (
-        {"limits": (-5, 5)},
+        {"limits": (-5, 5), "actor": "auto"},
         {"actor": "never"},
         {"reward": lambda obs, action, after: obs[:, 0]},
     ):

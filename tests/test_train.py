@@ -2,10 +2,13 @@ import json
 import subprocess
 import sys
 from dataclasses import fields
+from functools import partial
+from pathlib import Path
 
 import pandas as pd
 import pytest
 from PIL import Image
+from test_docs import OWN_ENV
 
 from rmworld_gym.agents.settings import AgentSettings
 from rmworld_gym.cli import main
@@ -89,3 +92,30 @@ def test_help_lists_every_agent_setting_without_importing_torch():
     )
     assert all(f"--{spec.name.replace('_', '-')}" in done.stdout for spec in fields(AgentSettings))
     assert " torch\n" not in done.stderr
+
+
+def test_an_env_from_the_users_folder_with_no_time_limit_trains_and_competes_in_workers(tmp_path):
+    (tmp_path / "their_module.py").write_text(OWN_ENV)
+    command, env = Path(sys.executable).with_name("rmworld"), ["--env", "their_module:MyEnv-v0"]
+    run = partial(subprocess.run, cwd=tmp_path, capture_output=True, text=True, check=True)
+    short = ["--steps", "20", "--episodes", "1"]
+    assert "cut at 1,000 steps" in run([command, "train", *env, *short]).stdout
+    run(
+        [
+            command,
+            "compare",
+            *env,
+            *short,
+            "--agents",
+            "world-model",
+            "--seeds",
+            "1",
+            "--eval-every",
+            "20",
+            "--workers",
+            "1",
+            "--out",
+            "out",
+        ]
+    )
+    assert pd.read_csv(tmp_path / "out/results.csv").set_index("measure").loc["steps", "value"] == 20

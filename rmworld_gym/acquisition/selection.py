@@ -150,9 +150,9 @@ def _scored(
     elif settings.acquisition != "entropy":
         white_G = whitened / np.sqrt(len(whitened))
     candidates = Candidates(whitened, white_G, offer.costs, noise, per_cost=settings.per_cost)
-    return candidates if settings.one_by_one else Ranking(
-        candidates.scores(), offer.costs, settings.per_cost
-    ), G
+    if settings.one_by_one:
+        return candidates, G
+    return Ranking(candidates.scores(), offer.costs, settings.per_cost), G
 
 
 def _priorities(

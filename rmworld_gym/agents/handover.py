@@ -17,6 +17,7 @@ from rmworld_gym.wrappers import DisturbanceFeedbackPolicy
 PROMISES = 40  # the last plans by which the planner is judged
 SHORTFALL = 0.5  # their median excess over what followed, for each step and in spreads of the reward
 AIMLESS = 50  # the first labels, whose rewards show what acting without a model earns
+NOISY, RECENT = 0.5, 1000  # share of a step's change that is unforeseen in a noisy env, over so many labels
 EVERY, UPDATES = 250, 750  # steps between two spells of practice, and updates in each
 
 
@@ -77,14 +78,15 @@ class Handover:
                 self._actor.load_state_dict(arrays)
 
     def _is_failing(self) -> bool:
-        """Noise alone makes plans fall short, so they must also keep under half of the gain they promise."""
+        """Whether plans fall short, keep under half of the gain that they promise, and cannot blame noise."""
         if len(self._audits) < PROMISES:
             return False
-        promised, followed = self._audits.T
-        gain = np.median(followed) - self._buffer["reward"][:AIMLESS].mean()
-        return bool(
-            np.median(promised - followed) > max(SHORTFALL * self._policy.task.model.reward_scale, gain)
-        )
+        buffer, (promised, followed) = self._buffer, self._audits.T
+        gain = np.median(followed) - buffer["reward"][:AIMLESS].mean()
+        if np.median(promised - followed) <= max(SHORTFALL * self._policy.task.model.reward_scale, gain):
+            return False
+        changes = (buffer["next_obs"][-RECENT:] - buffer["obs"][-RECENT:]).std(axis=0)
+        return bool(np.median(np.linalg.norm(self._policy.law.factor[0], axis=1) / (changes + 1e-12)) < NOISY)
 
     def _recruit(self) -> Actor:
         actor = Actor(self._buffer, self._policy.task, self._seed)

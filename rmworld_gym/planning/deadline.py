@@ -2,32 +2,35 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from math import inf
 from time import perf_counter
 
 SAFETY = 1.3  # times its usual duration that must be left for a phase to start
 WEIGHT = 0.1  # of the latest duration in the usual one
-FADING = {"shoot": 0.99, "refine": 0.7}  # of the usual duration, each time that the phase is left out
+FREAK = 3.0  # a duration counts for at most so many usual ones
+FADING = 0.7  # of refining's usual duration, each time that it is left out
 
 
 class Deadline:
     """Allows every phase if `seconds` is None."""
 
-    def __init__(self, seconds: float | None = None):
-        self._seconds, self._end = seconds, float("inf")
-        self._usual: dict[str, float] = {}
+    def __init__(self, seconds: float | None = None, usual: dict[str, float] | None = None):
+        self._seconds, self._end, self._usual = seconds or inf, inf, {} if usual is None else usual
         self.cut = False
         """Whether a phase was left out since `start`."""
 
     def start(self) -> None:
-        self._end, self.cut = perf_counter() + (self._seconds or float("inf")), False
+        self._end, self.cut = perf_counter() + self._seconds, False
+
+    def lifted(self) -> "Deadline":
+        """One that allows everything, and still learns how long the phases take."""
+        return Deadline(None, self._usual)
 
     def allows(self, *phases: str) -> bool:
-        if self._seconds is None:
-            return True
         if perf_counter() + SAFETY * sum(self._usual.get(phase, 0) for phase in phases) < self._end:
             return True
-        # Otherwise one slow spell would keep the phase from being timed again, and the plan would go stale.
-        self._usual[phases[0]] = min(self._usual.get(phases[0], 0), self._seconds) * FADING[phases[0]]
+        if phases == ("refine",):  # a plan that is never refined goes stale, so its turn must come again
+            self._usual["refine"] = FADING * self._usual.get("refine", 0)
         self.cut = True
         return False
 
@@ -35,6 +38,9 @@ class Deadline:
     def timing(self, phase: str) -> Iterator[None]:
         began = perf_counter()
         yield
-        usual = self._usual.get(phase, 0)
-        spent = min(perf_counter() - began, 3 * usual or (self._seconds or 0) / 3)
-        self._usual[phase] = usual + WEIGHT * (spent - usual) if usual else spent
+        spent = perf_counter() - began
+        usual = self._usual.get(phase, inf)
+        # A first duration may hold the compiling, and is dropped once a far shorter one comes.
+        self._usual[phase] = (
+            spent if usual > FREAK * spent else usual + WEIGHT * (min(spent, FREAK * usual) - usual)
+        )

@@ -46,7 +46,7 @@ class Value(NamedTuple):
 def flatness(task: Task, seen: np.ndarray, taken: np.ndarray) -> tuple[bool, bool]:
     """Whether the reward, endings apart, is the same over most of the states `seen`; and over all.
 
-    It is judged at the most typical of the actions `taken`, since at a rare one the model's error would count.
+    It is judged at the most typical action `taken`, since at a rare one the model's error would count.
     """
     action = taken[np.square(taken - np.median(taken, axis=0)).sum(axis=1).argmin()]
     states = seen[:: 1 + len(seen) // POOL]

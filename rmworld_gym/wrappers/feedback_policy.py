@@ -1,9 +1,8 @@
 """Disturbance-feedback MPC as a policy, around any model."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -14,12 +13,9 @@ from rmworld_gym.envs.limits import Limits
 from rmworld_gym.models.protocol import Dynamics, Structured
 from rmworld_gym.models.residuals import LAGS, ResidualLog
 from rmworld_gym.models.torch_model import TorchDynamics, TorchFunction, on_arrays
-from rmworld_gym.planning.course import Situation, stacked, unstacked
-from rmworld_gym.planning.deadline import Deadline
-from rmworld_gym.planning.following import Follower, Memory, Percept
-from rmworld_gym.planning.objective import Objective
-from rmworld_gym.planning.planner import Round
-from rmworld_gym.planning.settings import PolicySettings, envs_at_once
+from rmworld_gym.planning.following import Memory, Percept
+from rmworld_gym.planning.pilot import Caution, Pilot
+from rmworld_gym.planning.settings import PolicySettings
 from rmworld_gym.planning.task import ArrayFunction, Task
 from rmworld_gym.planning.value import Value
 from rmworld_gym.threads import one_thread
@@ -36,7 +32,6 @@ from rmworld_gym.wrappers.spaces import (
 LimitsLike = tuple[Any, Any] | TorchFunction | None
 COUNTED = ("plans", "infeasible", "early", "cut")
 UNGUARDED = ("nominal", "shooting")
-NO_SURPRISES = np.empty(0)
 
 
 class DisturbanceFeedbackPolicy:
@@ -63,7 +58,7 @@ class DisturbanceFeedbackPolicy:
         **settings: Any,
     ):
         self.settings = chosen = PolicySettings(**settings)
-        self.observation_space, self.action_space, self._seed = observation_space, action_space, seed
+        self.observation_space, self.action_space = observation_space, action_space
         structure = model if isinstance(model, Structured) else None
         self.actions = Actions(action_space)
         size, bounds = observation_size(observation_space, bool(structure)), self.actions.bounds
@@ -88,8 +83,7 @@ class DisturbanceFeedbackPolicy:
             structure=structure,
             edges=self.actions.edges,
         )
-        self._together = envs_at_once(chosen, len(model.state_scale), self.task.planned, bounds.shape[1])
-        self._follower, self._deadline = Follower(self.task, chosen), Deadline(chosen.deadline)
+        self.pilot = Pilot(self.task, chosen, seed)
         self.disturbed = min(size, self.task.planned)
         """How many of the observation's first entries have their residuals measured."""
         # One trial call, so that a function of the wrong shape fails here and not in mid-episode.
@@ -97,7 +91,7 @@ class DisturbanceFeedbackPolicy:
         self.task.outcomes(*trial)
         self.limit_count = self.task.excess(*trial).shape[1]
         self.residuals, self.calibration = ResidualLog(self.disturbed), Calibration(chosen.risk)
-        self.counts: Counter[str] = Counter()
+        self.counts = self.pilot.counts
         """How many `plans` were made, how many were `infeasible`, made `early`, or `cut` by the deadline."""
         self.refresh()
 
@@ -130,11 +124,10 @@ class DisturbanceFeedbackPolicy:
         if state is not None and len(state) != len(batch):
             raise ValueError(f"state is for {len(state)} observations, but {len(batch)} were given")
         starts = np.broadcast_to(False if episode_start is None else episode_start, len(batch))
-        self._deadline.start()
         memories = [None if start or state is None else state[row] for row, start in enumerate(starts)]
         flat = flat_observations(self.observation_space, batch, "the observation")
         with one_thread():
-            advised = self._act(flat, memories, self.task)
+            advised = self.act(flat, memories)
         actions = self.actions.in_space(np.array([memory.action for memory in advised]))
         return actions if batched else actions[0], tuple(advised)
 
@@ -148,13 +141,15 @@ class DisturbanceFeedbackPolicy:
 
         `bonus(states, actions)` adds to the reward.
         """
-        self._deadline.start()
-        return self._act(obs, memories, self.task if bonus is None else replace(self.task, bonus=bonus))
+        self.pilot.deadline.start()
+        task = self.task if bonus is None else replace(self.task, bonus=bonus)
+        return self.pilot.step(task, self._caution(), self._perceived(obs, memories), memories)
 
     def approach(self, obs: np.ndarray, memory: Memory | None, wanted: np.ndarray) -> Memory:
         """One step of one episode, with the safe action that is nearest to `wanted`."""
-        self._deadline.start()
-        return self._plan(self._perceived(obs[None], [memory]), [memory], self.task, wanted)[0]
+        self.pilot.deadline.start()
+        seen = self._perceived(obs[None], [memory])
+        return self.pilot.plan(self.task, self._caution(), seen, [memory], wanted)[0]
 
     def perceive(self, obs: np.ndarray, memories: Sequence[Memory | None]) -> tuple[np.ndarray, np.ndarray]:
         """The model's states at the rows of `obs`, and its last residuals, newest first."""
@@ -207,7 +202,8 @@ class DisturbanceFeedbackPolicy:
         if "value.values" in arrays:
             self.task = replace(self.task, value=Value._make(arrays[f"value.{k}"] for k in Value._fields))
         self.calibration.boost = float(arrays["boost"][0])
-        self.counts = Counter(dict(zip(COUNTED, arrays["counts"].tolist())))
+        self.counts.clear()
+        self.counts.update(dict(zip(COUNTED, arrays["counts"].tolist())))
         self._estimate({name: arrays[f"law.{name}"] for name in self._basis})
 
     def _estimate(self, basis: dict[str, np.ndarray]) -> None:
@@ -225,26 +221,6 @@ class DisturbanceFeedbackPolicy:
         excess = self.task.excess(states, np.array([memory.action for memory in memories]))
         return excess.max(axis=1, initial=0) > 0
 
-    def _act(self, obs: np.ndarray, memories: Sequence[Memory | None], task: Task) -> list[Memory]:
-        """Let the gains act where they may, and plan for the other episodes together."""
-        seen, advised = self._perceived(obs, memories), {}
-        if rows := [
-            row for row, memory in enumerate(memories) if memory and self._follower.may(memory, self.law)
-        ]:
-            followed = self._follower.step(
-                [cast(Memory, memories[row]) for row in rows], seen.only(rows), self.alpha
-            )
-            advised = {row: memory for row, memory in zip(rows, followed) if memory}
-            self.counts["early"] += len(rows) - len(advised)
-        for fresh in (False, True):
-            waiting = [
-                row for row, memory in enumerate(memories) if row not in advised and fresh == (not memory)
-            ]
-            for first in range(0, len(waiting), self._together):
-                rows = waiting[first : first + self._together]
-                advised.update(zip(rows, self._plan(seen.only(rows), [memories[row] for row in rows], task)))
-        return [advised[row] for row in range(len(obs))]
-
     def _perceived(self, obs: np.ndarray, memories: Sequence[Memory | None]) -> Percept:
         states, history = self.perceive(obs, memories)
         berths = np.zeros(len(obs))
@@ -257,42 +233,5 @@ class DisturbanceFeedbackPolicy:
                 ]
         return Percept(states, history, berths)
 
-    def _plan(
-        self, seen: Percept, memories: Sequence[Memory | None], task: Task, wanted: np.ndarray | None = None
-    ) -> list[Memory]:
-        """New courses for episodes that all have a memory, or all have none."""
-        settings, law, radius, known = (
-            self.settings,
-            self.law,
-            self.radius,
-            [memory for memory in memories if memory],
-        )
-        steps = [memory.steps + 1 if memory else 0 for memory in memories]
-        # Seeded by the situation, so that evaluation draws nothing from training's generator.
-        seeds = np.array(
-            [[self._seed] * len(steps), steps, seen.states.view(np.uint32).sum(axis=1).tolist()], object
-        ).T
-        forecasts = (seen.history @ law.forecast.reshape(-1, seen.history.shape[1]).T).reshape(
-            len(steps), settings.horizon, -1
-        )
-        planning = Round(
-            Objective(task, settings.horizon),
-            settings,
-            Situation(seen.states, forecasts, seen.berths, seeds),
-            law.factor if radius > 0 or (settings.replan_every or 1) > 1 else None,
-            radius,
-            self._deadline
-            if known
-            else Deadline(),  # an episode's first step has no safe plan to fall back on
-        )
-        last = stacked([memory.course for memory in known]) if known else None
-        courses = planning.plan(last, np.array([memory.age + 1 if memory else 1 for memory in memories]))
-        if wanted is not None:
-            courses = planning.bend(courses, wanted)
-        self.counts["plans"] += len(steps)
-        self.counts["infeasible"] += len(steps) - int(np.count_nonzero(courses.feasible))
-        self.counts["cut"] += len(steps) * planning.deadline.cut
-        return [
-            Memory(state, course.actions[0], history, course, law, 0, NO_SURPRISES, step, berth)
-            for state, history, berth, course, step in zip(*seen, unstacked(courses), steps)
-        ]
+    def _caution(self) -> Caution:
+        return Caution(self.law, self.alpha, self.radius)
