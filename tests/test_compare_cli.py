@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from rmworld_gym.cli.arguments import parse_assignments
 from rmworld_gym.cli.compare import Compare
-from rmworld_gym.experiments import load_study
+from rmworld_gym.experiments import Contestant, load_study
 
 HEAD = f'env = "{LINE}"\n'
 CLIMBER = '[[contestants]]\nname = "fast"\nagent = "contestants:Climber"\nsettings.learning_rate = 0.125\n'
@@ -68,3 +68,11 @@ def test_bare_words_are_text_and_a_missing_equals_sign_is_refused():
 def test_the_command_can_show_its_help_without_torch():
     script = "import sys, rmworld_gym.cli.compare; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_built_in_agent_may_be_named_in_capitals():
+    assert [Contestant(name).agent for name in ("SAC", "World-Model", "My:Agent")] == [
+        "sac",
+        "world-model",
+        "My:Agent",
+    ]

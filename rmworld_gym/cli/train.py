@@ -67,9 +67,9 @@ class Train:
         print(f"Wrote {out}")
 
     def _settings(self) -> RunSettings:
-        agent_args = parse_assignments(self.agent_args)
+        agent, agent_args = self.agent.lower(), parse_assignments(self.agent_args)
         chosen, defaults = asdict(self.world_model), asdict(WORLD_MODEL_DEFAULTS)
-        if self.agent == WORLD_MODEL:
+        if agent == WORLD_MODEL:
             agent_args = chosen | agent_args
         elif changed := [name for name in chosen if chosen[name] != defaults[name]]:
             raise ValueError(
@@ -79,7 +79,7 @@ class Train:
         return RunSettings(
             self.env,
             parse_assignments(self.env_args),
-            self.agent,
+            agent,
             agent_args,
             STEPS if self.steps is None else self.steps,
             self.seed,

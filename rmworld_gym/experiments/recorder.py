@@ -82,7 +82,9 @@ class Recorder(BaseCallback, KVWriter):
     def _earlier(self, name: str, step: str) -> pd.DataFrame:
         """The rows of a table that the agent's checkpoint has lived through."""
         path = self._folder / name
-        if not (self._agent.num_timesteps and path.is_file() and path.read_bytes().strip()):
+        if not (
+            (self._folder / run_folder.CHECKPOINT).exists() and path.is_file() and path.read_bytes().strip()
+        ):
             return pd.DataFrame()
         table = pd.read_csv(path)
         return table[table[step] <= self._agent.num_timesteps]

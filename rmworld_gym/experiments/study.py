@@ -40,6 +40,8 @@ class Contestant:
             raise ValueError(f"a contestant's name must be one line of text, not {self.name!r}")
         if self.agent is None:
             object.__setattr__(self, "agent", self.name)
+        if isinstance(self.agent, str) and not {":", "."} & set(self.agent):  # a built-in name, in any case
+            object.__setattr__(self, "agent", self.agent.strip().lower())
         where = f"contestant {self.name!r}:"
         if not isinstance(self.agent, str) and not hasattr(self.agent, "predict"):
             raise ValueError(f"{where} agent must be text or an object with predict, not {self.agent!r}")
