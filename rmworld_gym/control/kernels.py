@@ -19,12 +19,16 @@ of the rows due to the residuals before t. Newton steps with a line search on th
 each step a QP in the nominal actions alone gives a safe plan, and the duality gap says when to stop.
 """
 
+from functools import partial
+
 import numpy as np
 from numba import njit
 
 Array = np.ndarray
 # With "reassoc", freshly compiled kernels round differently from cached ones, and so a seed has two results.
-kernel = njit(cache=True, fastmath={"contract", "nsz", "arcp"}, error_model="numpy")
+_compiled = partial(njit, fastmath={"contract", "nsz", "arcp"}, error_model="numpy", no_cfunc_wrapper=True)
+kernel = _compiled(cache=True)
+part = _compiled(no_cpython_wrapper=True)  # only kernels may call these, which saves compiling a way in
 
 OPTIMISED, LQR, OPEN_LOOP = 0, 1, 2
 SOLVED, NOT_FINITE, NOT_CONVEX, NOT_COVARIANCE, CROSSED_BOUNDS = 0, 1, 2, 3, 4
@@ -39,7 +43,7 @@ MOST_SHRINK = 0.1  # the least share of a deviation that one step aims to leave,
 BLAS_FROM = 1500  # multiplications from which a library call beats a plain loop
 
 
-@kernel
+@part
 def _product(out: Array, left: Array, right: Array) -> None:
     rows, inner, columns = left.shape[0], left.shape[1], right.shape[1]
     if rows * inner * columns >= BLAS_FROM:
@@ -85,7 +89,7 @@ def causal_factor(covariance: Array, block: int) -> tuple[Array, bool]:
     return columns.T.copy(), semidefinite
 
 
-@kernel
+@part
 def _finite(values: Array) -> bool:
     total = 0.0
     for value in values.flat:
@@ -166,7 +170,7 @@ def stack(
     return status, F, H, g, step[:count], a[:count], b[:count], slot[:count]
 
 
-@kernel
+@part
 def _riccati(F: Array, Ft: Array, H: Array, step: Array, a: Array, eta: Array) -> tuple[Array, Array, Array]:
     """Gains K[t], cost-to-go matrices P[t], and U[t] with U' U the inverse of the curvature in u[t]."""
     N, n, d = F.shape
@@ -214,7 +218,7 @@ def _riccati(F: Array, Ft: Array, H: Array, step: Array, a: Array, eta: Array) -
     return K, U, P
 
 
-@kernel
+@part
 def _nominal(
     F: Array, c: Array, g: Array, x0: Array, K: Array, U: Array, P: Array, step: Array, a: Array, mu: Array
 ) -> Array:
@@ -257,7 +261,7 @@ def _nominal(
     return z
 
 
-@kernel
+@part
 def _spread_independent(F: Array, Ft: Array, K: Array, S: Array) -> Array:
     """The covariance of each z[t] under u = K x, for independent residuals of covariance S[t]."""
     N, n, d = F.shape
@@ -283,14 +287,14 @@ def _spread_independent(F: Array, Ft: Array, K: Array, S: Array) -> Array:
     return C
 
 
-@kernel
+@part
 def _add_row(out: Array, t: int, i: int, weight: float, source: Array, s: int, j: int, count: int) -> None:
     if weight != 0:
         for column in range(count):
             out[t, i, column] += weight * source[s, j, column]
 
 
-@kernel
+@part
 def _spread_joint(F: Array, K: Array, U: Array, P: Array, L: Array) -> tuple[Array, Array]:
     """The covariance of each z[t] and its response Z[t] to xi, for residuals e[t] = L[t] xi.
 
@@ -334,7 +338,7 @@ def _spread_joint(F: Array, K: Array, U: Array, P: Array, L: Array) -> tuple[Arr
     return C, Z
 
 
-@kernel
+@part
 def _spread(
     F: Array,
     Ft: Array,
@@ -369,7 +373,7 @@ def _spread(
     return C, Z, sigma, cost
 
 
-@kernel
+@part
 def _measure(z: Array, H: Array, g: Array, step: Array, a: Array, b: Array) -> tuple[Array, float]:
     """How far the mean trajectory is past each row's bound, and its cost."""
     d = z.shape[1]
@@ -388,7 +392,7 @@ def _measure(z: Array, H: Array, g: Array, step: Array, a: Array, b: Array) -> t
     return excess, cost
 
 
-@kernel
+@part
 def _adjoints(Ft: Array, K: Array, U: Array, step: Array, a: Array, rows: Array) -> tuple[Array, Array]:
     """The closed-loop effect on the chosen rows of x[t], (N + 1, n, k), and of a push on u[t], (N, m, k)."""
     N, d, n = Ft.shape
@@ -411,7 +415,7 @@ def _adjoints(Ft: Array, K: Array, U: Array, step: Array, a: Array, rows: Array)
     return on_state, Y
 
 
-@kernel
+@part
 def _cone_curvature(
     Ft: Array,
     K: Array,
@@ -475,7 +479,7 @@ def _cone_curvature(
     return T / 2
 
 
-@kernel
+@part
 def _ascend(hessian: Array, gradient: Array, start: Array, ridge: Array, slack: Array) -> Array:
     """Maximise a concave quadratic, given at `start`, over z >= 0: Lawson and Hanson's active-set method.
 
