@@ -71,6 +71,8 @@ def controllers(env, noise):
     }
     table |= {f"nominal {margin}": {"controller": "nominal", "margin": margin} for margin in (0, *MARGINS)}
     table["shooting 0"] = {"controller": "shooting"}
+    for name in table:  # following a settled plan was tuned for our controller, and can strand the others
+        table[name] |= {} if name.startswith("feedback") else {"replan_every": 1}
     if noise == "gust":
         table["no-forecast 0.01"] = {"anticipate": False}
     return run(env, {"noise": noise}, variants(train(env, {"noise": noise}), table))
@@ -104,7 +106,8 @@ def risk():
 
 def replan():
     table = {
-        "every step": {},
+        "default": {},
+        "every step": {"replan_every": 1},
         "every 5": {"replan_every": 5},
         "every 5, no gains": {"replan_every": 5, "gains": False},
     }

@@ -245,3 +245,12 @@ def test_a_given_reward_sets_the_goal_even_where_the_envs_reward_lies_elsewhere(
     assert final_position(WorldModelAgent.load(tmp_path / "agent", reward=near(0.5))) == pytest.approx(
         0.5, abs=0.15
     )
+
+
+def test_identities_are_still_found_when_nearly_every_step_is_at_rest():
+    rng = np.random.default_rng(0)
+    for _ in range(10):
+        angles = rng.normal(0, 0.003, (30_000, 2))
+        angles[rng.integers(len(angles), size=40)] *= 150
+        points = np.hstack([np.sin(angles), np.cos(angles)]).astype(np.float32)
+        assert len(relations.find((points - points.mean(axis=0)) / points.std(axis=0))) == 2

@@ -13,7 +13,7 @@ from scipy import linalg
 TOLERANCE = 1e-4  # distance of the data from an identity, in spreads; float32 rounding stays below it
 EVIDENCE = 2  # distinct points needed for each free coefficient
 MOST_AXES = 24  # past which only linear identities are sought
-MOST_POINTS = 2000
+MOST_POINTS, FARTHEST = 2000, 300
 SELDOM = 0.05  # share of the points
 
 
@@ -24,7 +24,12 @@ def find(points: np.ndarray) -> np.ndarray:
         points.shape[1],
         np.ptp(np.quantile(points, [SELDOM, 1 - SELDOM], axis=0), axis=0) > TOLERANCE,
     )
-    sample = np.unique(points[:: 1 + len(points) // MOST_POINTS], axis=0).astype(float)
+    sample = points[:: 1 + len(points) // MOST_POINTS]
+    if len(sample) < len(points) // 2:  # steps at rest may crowd out the few that show how an identity bends
+        sample = np.vstack(
+            [sample, points[np.argsort(np.linalg.norm(points[:, varying], axis=1))[-FARTHEST:]]]
+        )
+    sample = np.unique(sample, axis=0).astype(float)
     forms = np.zeros((0, n + 1, n + 1))
     if len(sample) < EVIDENCE * (n + 1):
         return forms.astype(np.float32)

@@ -48,8 +48,9 @@ class Round:
 
     def plan(self, last: Course | None, elapsed: np.ndarray) -> Course:
         """Plan `elapsed` steps after `last`."""
-        if actor := self.objective.task.actor:
-            return self._act_out(actor)
+        task = self.objective.task
+        if task.actor:
+            return self._act_out(task.actor)
         courses = self._resting_at(self.situation.state) if last is None else shifted(last, elapsed)
         courses = courses._replace(nearness=nearness(courses.clearance), progress=np.zeros(len(elapsed)))
         only_shooting = self.settings.controller == "shooting"
@@ -61,16 +62,15 @@ class Round:
         if not only_shooting:
             for _ in range(rounds):
                 courses = self._refine(courses) if self.deadline.allows("refine") else courses
-            if self.objective.task.ending.haven is not None:
+            if task.ending.haven is not None:
                 falling = courses.ends | (last is None)
                 courses = self._among(falling, courses, lambda some, part: some._retreat(part, rounds))
-        # A bonus or a coarse value has broad, low hills, which only steady searching finds.
-        searching = self.objective.task.bonus or self.objective.task.value
+        # Only steady searching finds the broad, low hills of a bonus or a value, or a structure's proposals.
+        searching = task.bonus or task.value or task.structure
         progress = courses.progress / elapsed + (np.inf if searching else 0)
-        rest = np.where(due & (progress < SETTLED), LONG_REST, courses.rest)
-        return courses._replace(
-            progress=progress, rest=np.where(progress < SETTLED, rest, rest.clip(max=REST))
-        )
+        resting = (progress < SETTLED) & (self.settings.replan_every is None)
+        rest = np.where(resting, np.where(due, LONG_REST, courses.rest), np.minimum(courses.rest, REST))
+        return courses._replace(progress=progress, rest=rest)
 
     def bend(self, course: Course, wanted: np.ndarray) -> Course:
         """Move the first action of one env's course toward `wanted`, as far as the limits allow."""
