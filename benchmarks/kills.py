@@ -12,7 +12,7 @@ from pathlib import Path
 
 from rmworld_gym import WorldModelAgent
 
-KILLS, STEPS = 20, 3000
+KILLS, STEPS = 20, 8000
 
 
 def main():
@@ -37,7 +37,7 @@ def main():
                     while process.poll() is None and not set(folder.glob(".checkpoint.*")) - old:
                         time.sleep(0.0005)
                 else:
-                    time.sleep(rng.uniform(2, 7))
+                    time.sleep(rng.uniform(2, 6))
                 if process.poll() is not None:
                     raise RuntimeError(f"run {kill} ended by itself, with status {process.returncode}")
                 process.kill()

@@ -31,7 +31,7 @@ RIVALS = {
     "InvertedPendulum-v5": [PPO, replace(SAC, steps=1000)],
     "InvertedDoublePendulum-v5": [PPO, replace(SAC, steps=3000)],
     "Reacher-v5": [PPO, replace(SAC, steps=3000)],
-    "MountainCarContinuous-v0": [SAC, replace(PPO, steps=4096)],
+    "MountainCarContinuous-v0": [SAC, replace(PPO, steps=8192)],
 }
 
 
