@@ -223,7 +223,7 @@ def test_diagnosis_tells_a_hidden_state_from_a_model_that_fits(tmp_path):
     found = diagnose(WorldModelAgent(blind()).learn(300), blind, 2)
     assert "something unobserved" in str(found) and found.unexplained.min() > 0.5
     found.plot(tmp_path / "diagnosis.png")
-    whole = diagnose(WorldModelAgent("Pendulum-v1").learn(400), lambda: gym.make("Pendulum-v1"), 2)
+    whole = diagnose(WorldModelAgent(PENDULUM).learn(800), lambda: gym.make(PENDULUM), 2)
     assert "unobserved" not in str(whole) and whole.unexplained.max() < 0.2 and whole.reward_error < 0.2
 
 

@@ -66,7 +66,9 @@ def test_a_run_that_is_killed_while_saving_goes_on_to_its_end(tmp_path):
 @posix
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_a_request_to_stop_waits_for_the_fit_and_then_saves(tmp_path, monkeypatch, request, stop):
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts by ignoring it
+    before = signal.signal(
+        signal.SIGINT, signal.default_int_handler
+    )  # a background job starts by ignoring it
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     descend, calls = mlp.descend, []
 
