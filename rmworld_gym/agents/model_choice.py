@@ -8,10 +8,12 @@ from rmworld_gym.models.gru import GruModel
 from rmworld_gym.models.mlp import MlpModel
 from rmworld_gym.models.protocol import LinkModel, WorldModel
 from rmworld_gym.models.radio import RadioModel
+from rmworld_gym.threads import one_thread
 from rmworld_gym.wrappers.declared import declared_scenario
 from rmworld_gym.wrappers.spaces import Actions, observation_size
 
 
+@one_thread()
 def choose_model(
     env: gym.Env, model: str | WorldModel, settings: AgentSettings, seed: int
 ) -> tuple[WorldModel | LinkModel, Scenario | None]:

@@ -16,6 +16,7 @@ from rmworld_gym.envs.limits import Limits
 from rmworld_gym.envs.radio.scenario import Scenario
 from rmworld_gym.models.buffer import Buffer
 from rmworld_gym.models.mlp import MlpModel
+from rmworld_gym.threads import one_thread
 from rmworld_gym.wrappers.declared import declared_limits
 from rmworld_gym.wrappers.spaces import Spaces
 
@@ -69,6 +70,7 @@ def save(agent: "WorldModelAgent", path: str | os.PathLike[str]) -> None:
     write_checkpoint(path, description, groups)
 
 
+@one_thread()
 def load(kind: type[Agent], path: str | os.PathLike[str], env: Any, changes: dict[str, Any]) -> Agent:
     description, groups = read_checkpoint(path)
     try:
