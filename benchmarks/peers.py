@@ -16,6 +16,8 @@ OURS = Contestant("world-model", steps=1000, eval_every=50)
 SAC = Contestant("SAC", "sac", steps=8000, eval_every=200, learning_rates=(3e-4, 1e-3, 3e-3))
 FAST_SAC = Contestant("SAC, 10 updates", "sac-utd10", steps=1500, eval_every=100, learning_rates=(1e-3, 3e-3))
 PPO = Contestant("PPO", "ppo", steps=100_000, eval_every=4096, learning_rates=(1e-3, 3e-3))
+# On Pendulum-v1 the sweep's two seeds never reach the threshold, so its choice of rate says little.
+ZOO_PPO = replace(PPO, name="PPO, Zoo's rate", learning_rates=())
 PETS = Contestant("PETS", "benchmarks.pets:Pets", steps=500, eval_every=100, learning_rates=(1e-3, 3e-3))
 # The same updates, sooner. The studies here time SAC as users run it, and so leave this out.
 FUSED_ADAM = {"policy_kwargs": {"optimizer_kwargs": {"fused": True}}}
@@ -40,7 +42,7 @@ def study(env, threshold, contestants, episodes=5):
 
 
 STUDIES = {
-    "pendulum": study("Pendulum-v1", -200, [OURS, SAC, FAST_SAC, PPO, PETS]),
+    "pendulum": study("Pendulum-v1", -200, [OURS, SAC, FAST_SAC, PPO, ZOO_PPO, PETS]),
     "noisy-pendulum": study(
         "rmworld/NoisyPendulum-v0",
         -199.4,

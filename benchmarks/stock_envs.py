@@ -24,14 +24,15 @@ TARGETS = {  # return, within steps, and episodes in an evaluation
 UNTUNED = {"Acrobot-v1": (-100, 3000, 3), "Hopper-v5": (1000, 3000, 3)}
 LARGE = {"HalfCheetah-v5": (4800, 35_000, 1)}
 PPO, SAC = Contestant("ppo", steps=150_000, eval_every=4096), Contestant("sac", steps=30_000, eval_every=500)
+DQN = Contestant("dqn", steps=50_000, eval_every=2000)
 # A rival that is cut short gives a lower bound on its CPU time.
 RIVALS = {
     "Pendulum-v1": [PPO, SAC],
-    "CartPole-v1": [PPO],
+    "CartPole-v1": [PPO, DQN],
     "InvertedPendulum-v5": [PPO, replace(SAC, steps=1000)],
     "InvertedDoublePendulum-v5": [PPO, replace(SAC, steps=3000)],
-    "Reacher-v5": [PPO, replace(SAC, steps=3000)],
-    "MountainCarContinuous-v0": [SAC, replace(PPO, steps=4096)],
+    "Reacher-v5": [PPO, replace(SAC, steps=8000)],
+    "MountainCarContinuous-v0": [SAC, replace(PPO, steps=16_384)],
 }
 
 
