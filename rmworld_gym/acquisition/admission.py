@@ -1,21 +1,19 @@
-"""When transitions become labels: as a live stream passes, and as a budget is spent on queries."""
+"""Which transitions of a live stream become labels."""
 
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from rmworld_gym.acquisition.focus import Focus, Importance
-from rmworld_gym.acquisition.rollouts import followed, imagined_episode, return_slopes
-from rmworld_gym.acquisition.selection import Batch, Offer, Source, acquire
+from rmworld_gym.acquisition.rollouts import followed
+from rmworld_gym.acquisition.selection import Batch, Offer, acquire
 from rmworld_gym.acquisition.settings import AdmissionSettings
 from rmworld_gym.acquisition.transitions import TransitionLearner
 from rmworld_gym.models.buffer import Buffer, Transition
 from rmworld_gym.models.protocol import Bootstrap, Sampling, WorldModel
-from rmworld_gym.planning.settings import PolicySettings
 from rmworld_gym.planning.task import ArrayFunction, Task, Trajectory
 
 WINDOW = 16  # steps among which the best are chosen
@@ -23,10 +21,6 @@ BLOCK = 8  # consecutive steps in a calibration block
 MEMORY_BLOCK = 32  # likewise for a model with memory, which learns from such blocks alone
 FOCUS_STRIDE = 6  # every so many steps of each plan join the focus
 LOGGED = 10_000  # most recent batches
-SMALLEST_BATCH, BATCH_GROWTH = 4, 0.25  # of queries between two fits: a number, and a share of the labels
-UNSURE = 50_000  # over the squared labels: candidates that join the focus, while the policy means little
-WHOLE_FITS = 4  # of a pool that is taken at once, in place of those between batches
-EPISODES = 6  # imagined before each batch of queries
 
 
 def in_block(seen: int, share: float, block: int = BLOCK) -> bool:
@@ -75,23 +69,18 @@ class Admission:
         self.log: deque[Batch] = deque(maxlen=LOGGED)
         self._pending = buffer.emptied()
         self._focus = Focus(len(model.state_scale), buffer["action"].shape[1], importance)
-        self._learner = TransitionLearner(model, buffer, self._focus, settings, seed, ensemble)
-        self._sampling = model if isinstance(model, Sampling) and not self._learner.has_memory else None
-        if settings.sensitivity == "return" and not self._sampling:
-            raise ValueError(
-                "sensitivity 'return' needs a model without memory that can be sampled, such as mlp"
-            )
-        fraction, unselected = settings.admit_fraction, self._learner.has_memory
+        self.learner = TransitionLearner(model, buffer, self._focus, settings, seed, ensemble)
+        fraction, unselected = settings.admit_fraction, self.learner.has_memory
         self._block = MEMORY_BLOCK if unselected else BLOCK
         self._block_share = fraction if fraction == 1 or unselected else fraction / 2 if calibrate else 0
 
     @property
     def labels(self) -> int:
-        return self._learner.labels
+        return self.learner.labels
 
     def use_reward(self, reward: ArrayFunction | None) -> bool:
         """Learn scales and havens from `reward`, not the env's. Says whether the model had to be refitted."""
-        learner = self._learner
+        learner = self.learner
         learner.reward, stored = reward, learner.buffer["reward"].copy()
         if learner.relabel(np.arange(len(stored))) and isinstance(self.model, Sampling):
             self.model.fit(learner.buffer)
@@ -105,69 +94,24 @@ class Admission:
             steps = slice(self.seen % FOCUS_STRIDE, len(path.actions), FOCUS_STRIDE)
             self._focus.add(path.states[steps], path.actions[steps])
         elif self.seen % FOCUS_STRIDE == 0:
-            task = self._drawn(task, self._rng(1))
-            self._note_rollout(task, followed(task, path))
+            task = self.learner.drawn(task, self.rng(1))
+            self.learner.note_rollout(task, followed(task, path))
 
     def offer(self, transition: Transition, info: Mapping[str, Any]) -> None:
-        if not self._learner.has_memory:
+        if not self.learner.has_memory:
             self._focus.add(transition.obs[None], transition.action[None])
         self.seen += 1
         if in_block(math.ceil(self.seen / self.lanes), self._block_share, self._block):
             if self._calibrate:
                 self._calibrate(transition)
-            self._learner.learn([transition])
+            self.learner.learn([transition])
             if self._block_share < 1:
                 alone = Offer.of(transition.obs[None], transition.action[None], ids=transition.step)
                 self.log.append(Batch.unscored(self.seen, "block", alone, 1))
-        elif not self._learner.has_memory:
+        elif not self.learner.has_memory:
             self._pending.add(transition)
         if self.seen % WINDOW == 0 and len(self._pending):
             self._close_window()
-
-    def query(
-        self, source: Source, budget: float, task: Task, planning: PolicySettings, starts: np.ndarray
-    ) -> None:
-        """Spend `budget` in growing batches, each chosen along episodes imagined from `starts`."""
-        if self._learner.has_memory:
-            raise ValueError(
-                "a model with memory learns from unbroken runs of steps, and so not from queries"
-            )
-        end, costs = self.query_cost + budget, source.offer(self._rng(2)).costs
-        unit = float(np.median(costs.tolist() or 1))
-        whole = source.name == "pool" and costs.sum() <= budget  # there is then nothing to choose
-        while (left := end - self.query_cost) > 0:
-            rng = self._rng(3 + self.labels)
-            if self.model.fits and not whole and self.settings.acquisition in ("decision", "on-task"):
-                for start in rng.choice(starts, EPISODES, replace=len(starts) < EPISODES):
-                    drawn = self._drawn(task, rng)
-                    self._note_rollout(drawn, imagined_episode(drawn, planning, start, rng))
-                if self.settings.acquisition == "decision":
-                    anywhere = source.offer(rng)
-                    some = anywhere.only(rng.permutation(len(anywhere.ids))[: round(UNSURE / self.labels**2)])
-                    self._focus.add(some.places, some.actions)
-            share = left if whole else unit * max(SMALLEST_BATCH, round(BATCH_GROWTH * self.labels))
-            batch = acquire(
-                _Paid(source, self), self._learner, self.settings, min(share, left), rng, self.seen
-            )
-            if not len(batch.chosen.ids):
-                if share >= left:
-                    return
-                unit = 2 * unit or left  # what is still on offer costs more
-                continue
-            self.log.append(batch)
-            for _ in range(WHOLE_FITS if whole else 1):
-                if self._sampling and self.model.fits:
-                    self._sampling.fit(self._learner.buffer, scarce=True)
-
-    def _drawn(self, task: Task, rng: np.random.Generator) -> Task:
-        if not ((model := self._sampling) and self.settings.sampled_plans):
-            return task
-        change = model.head.colour(rng.standard_normal(model.head.mean.shape)) @ model.noise_root.T
-        return replace(task, model=model.shifted(change))
-
-    def _note_rollout(self, task: Task, path: Trajectory) -> None:
-        slopes = return_slopes(task, path) if self.settings.sensitivity == "return" else None
-        self._focus.add(path.states[:-1], path.actions, slopes)
 
     def _close_window(self) -> None:
         pending, self._pending, settings = self._pending, self._pending.emptied(), self.settings
@@ -175,7 +119,7 @@ class Admission:
         # The score knows nothing of endings, which are rare and are all that teaches termination.
         ends = Window(pending, np.flatnonzero(pending["terminated"])[:count])
         if ended := len(ends.offer().ids):
-            self._learner.learn(ends.label(ends.offer()))
+            self.learner.learn(ends.label(ends.offer()))
             self.log.append(Batch.unscored(self.seen, "ending", ends.offer(), len(pending)))
         self._selected += ended
         apart = np.abs(pending["step"] - self._last_selected) >= settings.spacing_steps * (
@@ -183,7 +127,7 @@ class Admission:
         )
         if count > ended and len(rows := np.flatnonzero(~pending["terminated"] & apart)):
             batch = acquire(
-                Window(pending, rows), self._learner, settings, count - ended, self._rng(0), self.seen
+                Window(pending, rows), self.learner, settings, count - ended, self.rng(0), self.seen
             )
             self._selected, self._last_selected = (
                 self._selected + len(batch.scores),
@@ -191,7 +135,7 @@ class Admission:
             )
             self.log.append(batch)
 
-    def _rng(self, purpose: int) -> np.random.Generator:
+    def rng(self, purpose: int) -> np.random.Generator:
         return np.random.default_rng([self._seed, self.seen, purpose])
 
     def state_dict(self) -> dict[str, np.ndarray]:
@@ -201,21 +145,8 @@ class Admission:
         return pending | self._focus.state_dict() | {"counts": counts, "marks": marks}
 
     def load_state_dict(self, arrays: dict[str, np.ndarray]) -> None:
-        self.seen, self._learner.labels, self._selected, focused = arrays["counts"].tolist()
+        self.seen, self.learner.labels, self._selected, focused = arrays["counts"].tolist()
         self.query_cost, last = arrays.get("marks", np.zeros(2)).tolist()
         self._last_selected = int(last)
         self._focus.load_state_dict(arrays, focused)
         self._pending.load_state_dict({name: arrays[f"pending.{name}"] for name in Transition._fields})
-
-
-class _Paid:
-    """Charges for each label as it comes, and gives it a step number that no stream has."""
-
-    def __init__(self, source: Source, admission: Admission):
-        self._source, self._admission, self.name, self.offer = source, admission, source.name, source.offer
-
-    def label(self, chosen: Offer) -> Iterator[Transition]:
-        first = self._admission.labels + 1
-        for number, (transition, cost) in enumerate(zip(self._source.label(chosen), chosen.costs), first):
-            self._admission.query_cost += float(cost)
-            yield transition._replace(step=-2 * number)

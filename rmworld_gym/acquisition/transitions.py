@@ -1,17 +1,19 @@
 """A world model and its buffer, as a learner of chosen transitions."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 import numpy as np
 from scipy.spatial import KDTree
 
 from rmworld_gym.acquisition.focus import Focus
+from rmworld_gym.acquisition.rollouts import return_slopes
 from rmworld_gym.acquisition.scores import Candidates, spend
 from rmworld_gym.acquisition.selection import Offer
 from rmworld_gym.acquisition.settings import AdmissionSettings
 from rmworld_gym.models.buffer import LANE, Buffer, Transition
 from rmworld_gym.models.protocol import Bootstrap, Sampling, WorldModel
-from rmworld_gym.planning.task import ArrayFunction
+from rmworld_gym.planning.task import ArrayFunction, Task, Trajectory
 
 EVICTED = 16  # labels that leave a large buffer at a time
 EVICTION_SAMPLE = 256  # stored labels among which the least valuable are sought
@@ -32,10 +34,27 @@ class TransitionLearner:
         self.reward: ArrayFunction | None = None
         """The reward that plans are made for, if it is not the env's. It is stored in place of that."""
         self.has_memory = len(model.state_scale) > buffer["obs"].shape[1]
+        self.sampling = model if isinstance(model, Sampling) and not self.has_memory else None
+        """The model again, if rollouts can be drawn from its posterior."""
+        if settings.sensitivity == "return" and not self.sampling:
+            raise ValueError(
+                "sensitivity 'return' needs a model without memory that can be sampled, such as mlp"
+            )
 
     @property
     def ready(self) -> bool:
         return self.model.fits > 0
+
+    def drawn(self, task: Task, rng: np.random.Generator) -> Task:
+        """`task` with a model drawn from the posterior."""
+        if not ((model := self.sampling) and self._settings.sampled_plans):
+            return task
+        change = model.head.colour(rng.standard_normal(model.head.mean.shape)) @ model.noise_root.T
+        return replace(task, model=model.shifted(change))
+
+    def note_rollout(self, task: Task, path: Trajectory) -> None:
+        slopes = return_slopes(task, path) if self._settings.sensitivity == "return" else None
+        self.focus.add(path.states[:-1], path.actions, slopes)
 
     def whitened(self, offer: Offer, source: str) -> tuple[np.ndarray, float]:
         return self.model.head.whiten(self.model.features(offer.places, offer.actions).astype(float)), 1.0

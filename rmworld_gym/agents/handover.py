@@ -5,6 +5,7 @@ plans then keep promising more reward than follows, and more data does not cure 
 """
 
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
@@ -31,8 +32,11 @@ class Handover:
             raise ValueError("actor 'always' needs continuous actions, no limits, and a model without memory")
         self._policy, self._buffer, self._when, self._seed = policy, buffer, when if suits else "never", seed
         self._audits, self._failing = np.empty((0, 2)), False  # rewards promised, and those that followed
-        self._actor: Actor | None = None
         self._practised = 0
+
+    @property
+    def _actor(self) -> Actor | None:
+        return cast(Actor | None, self._policy.task.actor)
 
     def audit(self, episode: Episode, steps: int) -> None:
         """Hold one plan at a time against the steps that follow it. Call it with each action taken."""
@@ -56,14 +60,14 @@ class Handover:
         if steps < self._practised + EVERY or not len(self._buffer):
             return
         if self._actor or self._when == "always" or self._failing:
-            self._actor, self._practised = self._actor or self._recruit(), steps
+            actor, self._practised = self._actor or self._recruit(), steps
             law, rng = self._policy.law, np.random.default_rng([self._seed, steps, 5])
             noise = law.factor[0, :, : len(law.whitener)]
-            self._actor.practise(self._policy.task, self._buffer["obs"], noise, UPDATES, rng)
+            actor.practise(self._policy.task, self._buffer["obs"], noise, UPDATES, rng)
 
     def dismiss(self) -> None:
         """Let the planner act again, as for a reward that the actor has never practised."""
-        self._actor, self._audits, self._failing, self._practised = None, self._audits[:0], False, 0
+        self._audits, self._failing, self._practised = self._audits[:0], False, 0
         self._policy.task = replace(self._policy.task, actor=None)
 
     def state_dict(self) -> dict[str, np.ndarray]:
@@ -74,8 +78,7 @@ class Handover:
         if arrays and self._when != "never":
             self._audits, (self._practised, self._failing) = arrays["audits"], arrays["counts"].tolist()
             if self._practised:
-                self._actor = self._recruit()
-                self._actor.load_state_dict(arrays)
+                self._recruit().load_state_dict(arrays)
 
     def _is_failing(self) -> bool:
         """Whether plans fall short, keep under half of the gain that they promise, and cannot blame noise."""

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from rmworld_gym.acquisition.admission import Admission
+from rmworld_gym.acquisition.buying import buy
 from rmworld_gym.envs.simulator import Simulator
 from rmworld_gym.threads import one_thread
 from rmworld_gym.wrappers import DecisionWeightedAdmission, DisturbanceFeedbackPolicy
@@ -56,7 +57,7 @@ class Queries:
         before = core.query_cost
         try:
             with one_thread():
-                core.query(source, budget, policy.task, policy.settings, self._starts)
+                buy(core, source, budget, policy.task, policy.settings, self._starts)
             self._granted += budget - (core.query_cost - before)  # a remainder too small to buy anything
         finally:
             self._granted += core.query_cost - before

@@ -14,8 +14,6 @@ from rmworld_gym.agents.checkpoint import Groups, read_checkpoint, write_checkpo
 from rmworld_gym.agents.lanes import lanes_of
 from rmworld_gym.envs.limits import Limits
 from rmworld_gym.envs.radio.scenario import Scenario
-from rmworld_gym.models.buffer import Buffer
-from rmworld_gym.models.mlp import MlpModel
 from rmworld_gym.threads import one_thread
 from rmworld_gym.wrappers.declared import declared_limits
 from rmworld_gym.wrappers.spaces import Spaces
@@ -25,6 +23,7 @@ if TYPE_CHECKING:
 
 Agent = TypeVar("Agent", bound="WorldModelAgent")
 SPACES = ("observation_space", "action_space")
+UNFIT = "is damaged, or does not fit the settings given"
 
 
 class _NoEnv(Spaces):
@@ -102,37 +101,23 @@ def load(kind: type[Agent], path: str | os.PathLike[str], env: Any, changes: dic
             agent.scenario and agent.scenario.shares_map(description["scenario"])
         ):
             raise ValueError(f"{path} was learned for other users, or another area, height or channel")
-        _fill(agent, groups)
+        _fill(agent, groups, path)
         agent.admission.clocks[0] = description["clock"]
         core = agent.admission.core
         if isinstance(core, Admission) and core.use_reward(agent.policy.task.reward):
             agent.handover.dismiss()
             agent.explorer.look_ahead(agent.admission)
     except (KeyError, RuntimeError, TypeError) as error:
-        raise ValueError(f"{path} is damaged, or does not fit the settings given: {error}") from error
+        raise ValueError(f"{path} {UNFIT}: {error}") from error
     return agent
 
 
-def _fill(agent: "WorldModelAgent", groups: Groups) -> None:
-    try:
-        for name, part in _parts(agent).items():
-            stored = groups.get(name, {})
-            if isinstance(part, MlpModel | Buffer):  # compiled code reads these, and checks no bounds
-                _require_shapes(stored, part.state_dict())
-            part.load_state_dict(stored)
-    except (ValueError, IndexError) as error:
-        raise RuntimeError(f"in its {name}, {error}") from error
-
-
-def _require_shapes(stored: dict[str, np.ndarray], fresh: dict[str, np.ndarray]) -> None:
-    """An axis that is empty in a fresh part may have any length."""
-    for name in stored.keys() & fresh.keys():
-        found, wanted = stored[name], fresh[name]
-        fits = found.ndim == wanted.ndim and all(
-            size in (0, length) for size, length in zip(wanted.shape, found.shape)
-        )
-        if not fits or found.dtype != wanted.dtype:
-            raise ValueError(f"{name} is {found.dtype} {found.shape}, not {wanted.dtype} {wanted.shape}")
+def _fill(agent: "WorldModelAgent", groups: Groups, path: str | os.PathLike[str]) -> None:
+    for name, part in _parts(agent).items():
+        try:
+            part.load_state_dict(groups.get(name, {}))
+        except (ValueError, IndexError) as error:
+            raise ValueError(f"{path} {UNFIT}: in its {name}, {error}") from error
 
 
 def _with_declared(saved: Limits, env: gym.Env) -> Limits:

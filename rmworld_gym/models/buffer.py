@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rmworld_gym.models.shapes import require_shapes
+
 LANE = 2**48  # between the step numbers of two envs that run side by side
 
 
@@ -71,6 +73,7 @@ class Buffer:
         return {name: self[name] for name in self._columns}
 
     def load_state_dict(self, arrays: dict[str, np.ndarray]) -> None:
+        require_shapes(arrays, self._columns, free=self._columns)
         if len({len(arrays[name]) for name in self._columns}) > 1:
             raise ValueError("the columns differ in length")
         self._columns = {name: arrays[name].copy() for name in self._columns}

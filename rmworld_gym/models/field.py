@@ -11,7 +11,6 @@ from rmworld_gym.envs.radio.gain_map import Grid
 from rmworld_gym.models.head import BayesianHead
 
 JITTER = 1e-3  # dB squared, on the prior's diagonal
-ONE_BY_ONE = 64  # readings up to which rank-one updates beat a new factorisation
 
 
 class Field:
@@ -47,12 +46,5 @@ class Field:
         )
 
     def learn(self, points: np.ndarray, levels: np.ndarray, noise: np.ndarray | float) -> None:
-        features, head = self.features(points, noise), self.head
-        targets = (levels / noise - features @ self.guess)[:, None]
-        if len(targets) <= ONE_BY_ONE:
-            for phi, target in zip(features.toarray(), targets):
-                head.update(phi, target)
-            return
-        upper = linalg.cholesky(np.eye(len(head.root)) + head.root.T @ (features.T @ features @ head.root))
-        head.root = np.asfortranarray(linalg.solve_triangular(upper, head.root.T, trans="T").T)
-        head.mean += head.root @ (head.root.T @ (features.T @ (targets - features @ head.mean)))
+        features = self.features(points, noise)
+        self.head.update_many(features, (levels / noise - features @ self.guess)[:, None])

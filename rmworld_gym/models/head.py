@@ -12,9 +12,10 @@ P is kept as a square root, P = root root', which rounding cannot make indefinit
 from abc import ABC, abstractmethod
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
 OUTLIER = 6.0  # median errors, past which a robust fit counts a label as noisier than the rest
+ONE_BY_ONE = 64  # labels up to which rank-one updates beat a new factorisation
 
 
 class Head(ABC):
@@ -79,6 +80,16 @@ class BayesianHead(Head):
         self.root = linalg.blas.dger(
             -1 / (total + np.sqrt(total)), gain, whitened, a=self.root, overwrite_a=True
         )
+
+    def update_many(self, features: sparse.csr_array, targets: np.ndarray) -> None:
+        """Take in a label for each row."""
+        if len(targets) <= ONE_BY_ONE:
+            for phi, target in zip(features.toarray(), targets):
+                self.update(phi, target)
+            return
+        upper = linalg.cholesky(np.eye(len(self.root)) + self.root.T @ (features.T @ features @ self.root))
+        self.root = np.asfortranarray(linalg.solve_triangular(upper, self.root.T, trans="T").T)
+        self.mean += self.root @ (self.root.T @ (features.T @ (targets - features @ self.mean)))
 
     def whiten(self, features: np.ndarray) -> np.ndarray:
         return (self.root.T.astype(features.dtype) @ features.T).T

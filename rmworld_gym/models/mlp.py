@@ -20,6 +20,7 @@ from rmworld_gym.models.buffer import Buffer
 from rmworld_gym.models.head import BayesianHead, Head
 from rmworld_gym.models.protocol import Ending
 from rmworld_gym.models.settings import NetworkSettings
+from rmworld_gym.models.shapes import require_shapes
 from rmworld_gym.models.sketched_head import SketchedHead
 
 FIRST_FIT = 8  # labels
@@ -140,6 +141,7 @@ class MlpModel:
         return weights | head | scales | found | {"counts": counts}
 
     def load_state_dict(self, arrays: dict[str, np.ndarray]) -> None:
+        require_shapes(arrays, self.state_dict(), free=("forms", "haven"))
         self.network.load_state_dict(
             {name: torch.tensor(arrays[f"network.{name}"]) for name in self.network.state_dict()}
         )
