@@ -4,17 +4,18 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from typing import Any
 
 import scipy.linalg  # noqa: F401  (loads the BLAS that numba calls, so that the controller finds it)
 import torch
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import LibController, ThreadpoolController
 
 _local = threading.local()
 
 
 @cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
+def _blas() -> list[LibController]:
+    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 @contextmanager
@@ -22,11 +23,15 @@ def one_thread() -> Iterator[None]:
     if getattr(_local, "limited", False):
         yield
         return
-    threads, _local.limited = torch.get_num_threads(), True
+    # threadpoolctl's own `limit` describes each library first, which would slow every action.
+    pools: list[Any] = [torch, *_blas()]
+    wider = [(pool, threads) for pool in pools if (threads := pool.get_num_threads()) != 1]
     try:
-        torch.set_num_threads(1)
-        with _blas().limit(limits=1):
-            yield
+        _local.limited = True
+        for pool, _ in wider:
+            pool.set_num_threads(1)
+        yield
     finally:
-        torch.set_num_threads(threads)
+        for pool, threads in wider:
+            pool.set_num_threads(threads)
         _local.limited = False

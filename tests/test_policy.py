@@ -74,6 +74,23 @@ def test_without_limits_the_action_is_that_of_the_lqr():
     np.testing.assert_allclose(policy.predict(x)[0], -B.T @ P @ A @ x / (1 + B.T @ P @ B)[0], rtol=0.01)
 
 
+def test_a_large_plant_with_coupled_costs_gets_the_action_of_the_lqr():
+    rng = np.random.default_rng(0)
+    moves, pushes, mixing = (rng.normal(0, 0.2, (14, width)).astype(np.float32) for width in (14, 4, 14))
+    policy = DisturbanceFeedbackPolicy(
+        TorchDynamics(
+            lambda obs, action: obs @ torch.tensor(moves.T) + action @ torch.tensor(pushes.T), [1] * 14
+        ),
+        gym.spaces.Box(-np.inf, np.inf, (14,)),
+        gym.spaces.Box(-2.0, 2.0, (4,)),
+        reward=lambda obs, action, _: -((obs @ torch.tensor(3 * mixing.T)) ** 2).sum(1) - (action**2).sum(1),
+    )
+    P = linalg.solve_discrete_are(moves, pushes, 9 * mixing.T @ mixing, np.eye(4))
+    x = rng.normal(0, 0.5, 14).astype(np.float32)
+    best = -np.linalg.solve(np.eye(4) + pushes.T @ P @ pushes, pushes.T @ P @ moves @ x)
+    np.testing.assert_allclose(policy.predict(x)[0], best, atol=0.002)
+
+
 @pytest.mark.parametrize("noise", ["white", "gust", "heavy"])
 def test_the_risk_holds_close_to_a_wall_that_nominal_mpc_keeps_hitting(noise):
     careful = positions(make_policy(noise, risk=0.05), Mass(noise), 800)

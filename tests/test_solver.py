@@ -164,7 +164,10 @@ def test_radii_are_the_textbook_quantiles():
         ({"action_bounds": (1, -1)}, "lower bound"),
         ({"state_bounds": (np.zeros(3), np.ones(3))}, "state_bounds"),
         ({"radius": -1}, "radius"),
-        ({"half_planes": HalfPlanes([21], [1, 0, 0, 0], [0], [1])}, "half_planes.step"),
+        *(
+            ({"half_planes": HalfPlanes([step], [1, 0, 0, 0], [action], [1])}, "half_planes.step")
+            for step, action in ((21, 0), (-1, 0), (2.5, 0), (np.nan, 0), (20, 1))
+        ),
     ],
 )
 def test_a_malformed_problem_is_refused_with_its_cause(change, cause):

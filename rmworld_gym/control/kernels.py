@@ -31,7 +31,7 @@ kernel = _compiled(cache=True)
 part = _compiled(no_cpython_wrapper=True)  # only kernels may call these, which saves compiling a way in
 
 OPTIMISED, LQR, OPEN_LOOP = 0, 1, 2
-SOLVED, NOT_FINITE, NOT_CONVEX, NOT_COVARIANCE, CROSSED_BOUNDS = 0, 1, 2, 3, 4
+SOLVED, NOT_FINITE, NOT_CONVEX, NOT_COVARIANCE, CROSSED_BOUNDS, NO_SUCH_STEP = range(6)
 
 RANK_TOLERANCE = 1e-10  # share of a variance that counts as zero
 SIGMA_FLOOR = 1e-5  # the least share of a row's deviation that feedback may leave
@@ -112,7 +112,8 @@ def stack(
     joint: bool,
     bounds: Array,
     plane_step: Array,
-    plane_a: Array,
+    plane_state: Array,
+    plane_action: Array,
     plane_b: Array,
 ) -> tuple[int, Array, Array, Array, Array, Array, Array, Array]:
     """Check a problem's numbers and lay it out by stages: (status, F, H, g, step, a, b, slot).
@@ -162,10 +163,12 @@ def stack(
     for i in range(len(plane_b)):
         step[count], slot[count], b[count] = plane_step[i], 2 * N * d + i, plane_b[i]
         for j in range(d):
-            a[count, j] = plane_a[i, j]
+            a[count, j] = plane_state[i, j] if j < n else plane_action[i, j - n]
+            if step[count] != plane_step[i] or not 0 <= step[count] <= N - (j >= n and a[count, j] != 0):
+                status = NO_SUCH_STEP
         count += 1
     numbers = _finite(F) and _finite(H) and _finite(noise) and _finite(g) and _finite(c)
-    if not (numbers and _finite(x0) and _finite(plane_a) and _finite(plane_b)):
+    if not (numbers and _finite(x0) and _finite(a) and _finite(plane_b)):
         status = NOT_FINITE
     return status, F, H, g, step[:count], a[:count], b[:count], slot[:count]
 
@@ -566,7 +569,11 @@ def solve_stages(
     """
     N, n, d = F.shape
     count = len(b)
-    Ft = np.ascontiguousarray(F.transpose(0, 2, 1))
+    Ft = np.empty((N, d, n))
+    for t in range(N):  # `transpose` with axes would take seconds to compile
+        for i in range(n):
+            for j in range(d):
+                Ft[t, j, i] = F[t, i, j]
     zero = np.zeros(count)
     K0, U0, P0 = _riccati(F, Ft, H, step, a, zero)
     z0 = _nominal(F, c, g, x0, K0, U0, P0, step, a, zero)
@@ -603,7 +610,7 @@ def solve_stages(
     passes, stop, softened = 1, budget, False
     while True:
         passes += 1
-        if eta.max() > 0:
+        if eta.sum() > 0:
             K, U, P = _riccati(F, Ft, H, step, a, eta)
             C, Z, sigma, spread_cost = _spread(F, Ft, H, K, U, P, noise, joint, step, a)
         else:
@@ -624,7 +631,7 @@ def solve_stages(
 
         rose = dual >= lower - GAP * (lower - free_cost) - 1e-12 * abs(lower)
         contradiction = False
-        if not rose and length == 0 and eta.max() + lam.max() > 0:  # the warm start is worse than none
+        if not rose and length == 0 and eta.sum() + lam.sum() > 0:  # the warm start is worse than none
             eta, lam, aimed_nu = np.zeros(count), np.zeros(count), np.zeros(count)
             continue
         if not rose and length > 1e-3 and passes < stop:

@@ -27,6 +27,7 @@ _FAULTS = {
     kernels.NOT_CONVEX: "the cost is not convex: Q and R, joined by S, must be positive semidefinite",
     kernels.NOT_COVARIANCE: "covariance must be symmetric and positive semidefinite",
     kernels.CROSSED_BOUNDS: "each lower bound must be less than its upper bound, and neither may be NaN",
+    kernels.NO_SUCH_STEP: "half_planes.step must be whole, from 0 to {N}; step {N} has no action",
 }
 
 
@@ -147,10 +148,10 @@ class FeedbackProblem:
             noise,
             joint,
             bounds,
-            *self._planes(N, n, m),
+            *self._planes(n, m),
         )
         if status != kernels.SOLVED:
-            raise ValueError(_FAULTS[status])
+            raise ValueError(_FAULTS[status].format(N=N))
         return Stages(F, c, H, g, x0, noise, joint, step, a, b, slot)
 
     def _noise(self, N: int, n: int) -> tuple[np.ndarray, bool]:
@@ -166,16 +167,16 @@ class FeedbackProblem:
             raise ValueError(_FAULTS[kernels.NOT_COVARIANCE])
         return L.reshape(N, n, N * n), True
 
-    def _planes(self, N: int, n: int, m: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        if self.half_planes is None:
-            return np.empty(0, np.int64), np.empty((0, n + m)), np.empty(0)
-        step = np.ravel(self.half_planes.step)
-        p = len(step)
-        action = _shaped("half_planes.action", self.half_planes.action, (p, m))
-        if np.any((step < 0) | (step > N) | (step % 1 != 0)) or action[step == N].any():
-            raise ValueError(f"half_planes.step must be whole, from 0 to {N}; step {N} has no action")
-        a = np.hstack([_shaped("half_planes.state", self.half_planes.state, (p, n)), action])
-        return step.astype(np.int64), a, _shaped("half_planes.bound", self.half_planes.bound, (p,))
+    def _planes(self, n: int, m: int) -> tuple[np.ndarray, ...]:
+        if (planes := self.half_planes) is None:
+            return np.empty(0), np.empty((0, n)), np.empty((0, m)), np.empty(0)
+        step = np.array(planes.step, float).ravel()
+        return (
+            step,
+            _shaped("half_planes.state", planes.state, (len(step), n)),
+            _shaped("half_planes.action", planes.action, (len(step), m)),
+            _shaped("half_planes.bound", planes.bound, step.shape),
+        )
 
 
 def _shaped(name: str, value: ArrayLike | None, shape: tuple[int, ...]) -> np.ndarray:

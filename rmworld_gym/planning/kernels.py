@@ -90,13 +90,14 @@ def losses(
 
 @kernel
 def expand(
-    values: Array, unrest: Array, spacing: Array, weights: Array, gains: Array, damping: Array
+    values: Array, unrest: Array, spacing: Array, weights: Array, gains: Array, damping: Array, bent: Array
 ) -> tuple[Array, Array, Array]:
     """A convex quadratic model of the loss along a plan, from outcomes on the stencil of `linearise`.
 
     Returns the Jacobians (N, n, d), and H (N + 1, d, d) and g (N, d) of each stage's z' H z + g' z. The
     curvature includes the dynamics', weighted by the costate; without it a reward that is linear in an
     observed cosine would look flat. The costate runs through the gains, or it explodes on unstable plants.
+    A stage that `bent` does not mark takes the curvature of the next.
     """
     N, points, columns = values.shape
     n, d = columns - 2, len(spacing)
@@ -124,16 +125,21 @@ def expand(
             for j in range(i):
                 curve[i, j] = curve[j, i] = height[k] - height[1 + i] - height[1 + j] + height[0]
                 k += 1
-        sizes, directions = np.linalg.eigh(curve)
-        for k in range(d):
-            if sizes[k] > 0:
-                for i in range(d):
-                    for j in range(d):
-                        H[t, i, j] += (
-                            sizes[k] * directions[i, k] * directions[j, k] / (2 * spacing[i] * spacing[j])
-                        )
-        for j in range(d):
-            H[t, j, j] += damping[j]
+        if bent[t]:
+            sizes, directions = np.linalg.eigh(curve)
+            for k in range(d):
+                if sizes[k] > 0:
+                    for i in range(d):
+                        for j in range(d):
+                            H[t, i, j] += (
+                                sizes[k] * directions[i, k] * directions[j, k] / (2 * spacing[i] * spacing[j])
+                            )
+            for j in range(d):
+                H[t, j, j] += damping[j]
+        else:
+            for i in range(d):
+                for j in range(d):
+                    H[t, i, j] = H[t + 1, i, j]
         for j in range(n):
             costate[j] = slope[j]
             for i in range(d - n):

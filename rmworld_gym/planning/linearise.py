@@ -17,6 +17,7 @@ from rmworld_gym.planning.task import Task, Trajectory
 
 SPACING = 0.05  # of the differences, as a share of each state's spread and each action's half range
 ACTION_DAMPING, STATE_DAMPING = 0.05, 0.01  # cost of a full-size deviation, in spreads of the reward
+MANY_INPUTS, STRIDE = 16, 4  # from so many states and actions, curvature is measured on every so many steps
 
 Expansion = tuple[np.ndarray, np.ndarray, np.ndarray]
 
@@ -40,6 +41,18 @@ def _stencil(d: int, pairs: bool) -> np.ndarray:
     axes = np.eye(d, dtype=np.float32)
     first, second = np.tril_indices(d * pairs, -1)
     return np.vstack([0 * axes[:1], axes, -axes, axes[first] + axes[second]])
+
+
+@cache
+def _asked(horizon: int, d: int) -> np.ndarray:
+    """(N, points): where the model is called. Pairs grow with d squared, so large problems skip stages.
+
+    The last stage has costs of its own, and so lends its curvature to no other.
+    """
+    asked = np.ones((horizon, len(_stencil(d, True))), bool)
+    if d >= MANY_INPUTS:
+        asked[:-1, 1 + 2 * d :] = np.arange(horizon - 1)[::-1, None] % STRIDE == 0
+    return asked
 
 
 def _scales(task: Task) -> np.ndarray:
@@ -90,7 +103,11 @@ def _expand(objective: Objective, courses: Course) -> list[Expansion | None]:
     spacing = SPACING * scales
     offsets = _stencil(n + m, True) * spacing.astype(np.float32)
     states, actions = _around(courses.states[:, :-1], courses.actions, offsets)
-    values = task.outcomes(states.reshape(-1, n), actions.reshape(-1, m)).reshape(B, N, -1, n + 2)
+    if (asked := _asked(N, n + m)).all():
+        values = task.outcomes(states.reshape(-1, n), actions.reshape(-1, m)).reshape(B, N, -1, n + 2)
+    else:
+        values, wanted = np.zeros((B, *asked.shape, n + 2), np.float32), asked[None].repeat(B, axis=0)
+        values[wanted] = task.outcomes(states[wanted], actions[wanted])
     finite = np.isfinite(values.reshape(B, -1).sum(axis=1))
     values[~finite] = 0
     damping = task.model.reward_scale / scales**2
@@ -100,8 +117,9 @@ def _expand(objective: Objective, courses: Course) -> list[Expansion | None]:
     last = values[:, -1].reshape(-1, n + 2)
     objective.look_beyond(last)
     values[:, -1] = last.reshape(B, -1, n + 2)
+    weights, bent = objective.weights, asked[:, -1].copy()
     return [
-        kernels.expand(values[row], unrest[row], spacing, objective.weights, courses.gains[row], damping)
+        kernels.expand(values[row], unrest[row], spacing, weights, courses.gains[row], damping, bent)
         if finite[row]
         else None
         for row in range(B)

@@ -123,7 +123,7 @@ class DisturbanceFeedbackPolicy:
         batch, batched = as_batch(observation, self.observation_space)
         if state is not None and len(state) != len(batch):
             raise ValueError(f"state is for {len(state)} observations, but {len(batch)} were given")
-        starts = np.broadcast_to(False if episode_start is None else episode_start, len(batch))
+        starts = np.full(len(batch), episode_start, bool).tolist()
         memories = [None if start or state is None else state[row] for row, start in enumerate(starts)]
         flat = flat_observations(self.observation_space, batch, "the observation")
         with one_thread():
