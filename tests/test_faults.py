@@ -16,10 +16,13 @@ import torch
 from filelock import FileLock
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from stable_baselines3 import SAC
 
 from rmworld_gym import WorldModelAgent
 from rmworld_gym.agents import checkpoint
+from rmworld_gym.agents.baselines import make_baseline
 from rmworld_gym.cli import main
+from rmworld_gym.experiments.saved_replay import load_replay, save_replay
 from rmworld_gym.models import mlp
 
 PENDULUM = "rmworld/NoisyPendulum-v0"
@@ -65,7 +68,7 @@ def test_a_run_that_is_killed_while_saving_goes_on_to_its_end(tmp_path):
 
 @posix
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_a_request_to_stop_waits_for_the_fit_and_then_saves(tmp_path, monkeypatch, request, stop):
+def test_a_request_to_stop_waits_for_the_fit_and_then_saves(tmp_path, monkeypatch, request, capsys, stop):
     before = signal.signal(
         signal.SIGINT, signal.default_int_handler
     )  # a background job starts by ignoring it
@@ -85,7 +88,7 @@ def test_a_request_to_stop_waits_for_the_fit_and_then_saves(tmp_path, monkeypatc
     whole = WorldModelAgent(gym.make(PENDULUM, max_episode_steps=20), admit_fraction=0.5).learn(
         saved.num_timesteps
     )
-    assert saved.model.fits == 2
+    assert saved.model.fits == 2 and f"--resume --out {tmp_path}" in capsys.readouterr().err
     np.testing.assert_equal(saved.model.state_dict(), whole.model.state_dict())
 
 
@@ -106,14 +109,37 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path):
     assert pd.read_csv(tmp_path / "progress.csv")["time/total_timesteps"].tolist() == [20, 40, 60, 80]
 
 
-def test_an_sb3_run_resumes_with_its_replay_buffer_and_statistics(tmp_path):
+@pytest.mark.parametrize("pickled", [False, True])
+def test_an_sb3_run_resumes_with_its_replay_buffer_and_statistics(tmp_path, pickled):
     own = ["--agent", "sac", "--agent-args", "normalize=True", "buffer_size=500"]
     main(["train", *SHORT, *own, "--steps", "60", "--out", str(tmp_path)])
-    first = pd.read_pickle(tmp_path / "replay_buffer.pkl").observations[:60]
+    path = tmp_path / "replay_buffer.safetensors"
+    first = safetensors.numpy.load(path.read_bytes())["observations"][:60]
+    if pickled:
+        agent = SAC.load(tmp_path / "checkpoint.zip")
+        load_replay(agent.replay_buffer, path)
+        agent.save_replay_buffer(tmp_path / "replay_buffer.pkl")
+        path.unlink()
     main(["train", "--out", str(tmp_path), "--resume", "--steps", "110"])
-    buffer = pd.read_pickle(tmp_path / "replay_buffer.pkl")
-    assert buffer.size() == 110 and (buffer.observations[:60] == first).all()
+    after = safetensors.numpy.load(path.read_bytes())["observations"]
+    assert after.any(axis=(1, 2)).sum() == 110 and (after[:60] == first).all() and len(after) < 120
     assert pd.read_pickle(tmp_path / "vecnormalize.pkl").obs_rms.count > 110
+
+
+@pytest.mark.parametrize("steps", [7, 25])
+@pytest.mark.parametrize("kind", ["plain", "dict", "compact"])
+def test_a_replay_buffer_comes_back_as_sb3_had_it(tmp_path, kind, steps):
+    env = gym.make("Pendulum-v1")
+    env = gym.wrappers.TimeAwareObservation(env, flatten=False) if kind == "dict" else env
+    compact = {"optimize_memory_usage": True, "replay_buffer_kwargs": {"handle_timeout_termination": False}}
+    settings = {"buffer_size": 10} | (compact if kind == "compact" else {})
+    filled, fresh = (make_baseline("sac", env, 0, **settings) for _ in range(2))
+    save_replay(filled.learn(steps).replay_buffer, tmp_path / "replay")
+    load_replay(fresh.replay_buffer, tmp_path / "replay")
+    np.testing.assert_equal(vars(fresh.replay_buffer), vars(filled.replay_buffer))
+    (tmp_path / "replay").write_bytes(b"other")
+    with pytest.raises(ValueError, match="replay is damaged"):
+        load_replay(fresh.replay_buffer, tmp_path / "replay")
 
 
 def test_resuming_refuses_other_settings_a_busy_folder_and_a_foreign_one(tmp_path):
@@ -122,9 +148,17 @@ def test_resuming_refuses_other_settings_a_busy_folder_and_a_foreign_one(tmp_pat
     with pytest.raises(SystemExit, match="already in use"):
         main(run)
     (tmp_path / "notes.txt").unlink()
-    main([*run, *SHORT, "--steps", "20"])
-    with pytest.raises(SystemExit, match=r"risk=0\.01, and cannot resume with 0\.1"):
-        main([*run, "--risk", "0.1"])
+    main([*run, *SHORT, "--steps", "20", "--risk", "0.1", "--seed", "3", "--no-anticipate"])
+    for options, cause in {
+        "--risk 0.2": r"risk=0\.1, and cannot resume with 0\.2",
+        "--risk 0.01": r"risk=0\.1, and cannot resume with 0\.01",  # the default
+        "--agent-args risk=0.01": "risk",
+        "--seed=0": "seed=3",
+        "--anticipate": "anticipate=False",
+    }.items():
+        with pytest.raises(SystemExit, match=cause):
+            main([*run, *options.split()])
+    main([*run, "--risk", "0.1", "--no-anticipate", "--horizon", "20"])
     with FileLock(tmp_path / ".lock"), pytest.raises(SystemExit, match="another run"):
         main(run)
 

@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stderr
+from dataclasses import replace
 from typing import Any
 
 import tyro
@@ -16,7 +17,7 @@ from rmworld_gym.cli.survey import Survey
 from rmworld_gym.cli.train import Train
 
 
-def _parse(arguments: Sequence[str] | None) -> Train | Evaluate | Diagnose | Compare | Survey:
+def _parse(arguments: Sequence[str]) -> Train | Evaluate | Diagnose | Compare | Survey:
     """Parse with tyro, and cut the panel that it draws for a mistake down to the line that names it."""
     commands: dict[str, Any] = {
         "train": Train,
@@ -37,8 +38,10 @@ def _parse(arguments: Sequence[str] | None) -> Train | Evaluate | Diagnose | Com
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    arguments = tuple(sys.argv[1:] if arguments is None else arguments)
     try:
-        _parse(arguments).run()
+        command = _parse(arguments)
+        (replace(command, typed=arguments) if isinstance(command, Train) else command).run()
     except (ValueError, OSError, ImportError) as error:
         sys.exit(f"error: {' '.join(str(error).split())}")
     except KeyboardInterrupt:

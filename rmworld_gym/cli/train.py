@@ -2,6 +2,8 @@
 
 import json
 import re
+import shlex
+import sys
 import time
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -11,7 +13,7 @@ import tyro
 
 from rmworld_gym.agents.settings import AgentSettings
 from rmworld_gym.cli.arguments import parse_assignments
-from rmworld_gym.experiments.run_folder import RunSettings, holds_run, read_settings
+from rmworld_gym.experiments.run_folder import CHECKPOINT, RunSettings, holds_run, read_settings
 from rmworld_gym.experiments.study import WORLD_MODEL
 from rmworld_gym.interrupts import terminating_as_interrupt
 
@@ -47,6 +49,8 @@ class Train:
     """Also log for TensorBoard."""
     world_model: tyro.conf.OmitArgPrefixes[AgentSettings] = WORLD_MODEL_DEFAULTS
     """Settings of the world-model agent."""
+    typed: tyro.conf.Suppress[tuple[str, ...]] = ()
+    """The command line's words, which tell an option that repeats its default from one that is left out."""
 
     def run(self) -> None:
         if not self.save_every >= 0:
@@ -58,12 +62,17 @@ class Train:
         settings = self._settings()
         if self.resume and holds_run(out):
             saved = read_settings(out)
-            _require_same(settings, saved, out)
+            self._require_same(settings, saved, out)
             settings = saved if self.steps is None else replace(saved, steps=self.steps)
         from rmworld_gym.experiments.training import train
 
-        with terminating_as_interrupt():
-            print(train(settings, out, self.tensorboard, self.resume, self.save_every))
+        try:
+            with terminating_as_interrupt():
+                print(train(settings, out, self.tensorboard, self.resume, self.save_every))
+        except KeyboardInterrupt:
+            if (out / CHECKPOINT).exists():
+                print(f"To go on: rmworld train --resume --out {shlex.quote(str(out))}", file=sys.stderr)
+            raise
         print(f"Wrote {out}")
 
     def _settings(self) -> RunSettings:
@@ -86,15 +95,17 @@ class Train:
             self.episodes,
         )
 
-
-def _require_same(asked: RunSettings, saved: RunSettings, folder: Path) -> None:
-    """Options left at their defaults say nothing. Any other must be as the run had it."""
-    defaults, stored = _flat(Train()._settings()), _flat(saved)
-    for name, value in _flat(asked).items():
-        if name != "steps" and value not in (defaults.get(name, ...), stored.get(name, ...)):
-            raise ValueError(
-                f"{folder} was started with {name}={stored.get(name)}, and cannot resume with {value}"
-            )
+    def _require_same(self, asked: RunSettings, saved: RunSettings, folder: Path) -> None:
+        """An option that was typed must be as the run had it."""
+        typed = {re.sub(r"^--(no[-_])?|=.*", "", word).replace("-", "_") for word in self.typed}
+        defaults = _flat(Train()._settings())
+        stored = defaults | _flat(saved)  # the run may be older than a setting
+        for name, value in _flat(asked).items():
+            given = name in typed or value != defaults.get(name, ...)
+            if name != "steps" and given and value != stored.get(name, ...):
+                raise ValueError(
+                    f"{folder} was started with {name}={stored.get(name)}, and cannot resume with {value}"
+                )
 
 
 def _flat(settings: RunSettings) -> dict[str, Any]:

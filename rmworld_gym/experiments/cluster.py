@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing
 from importlib.util import find_spec
 
+from rmworld_gym.experiments import fingerprint
 from rmworld_gym.experiments.environments import allow_local_imports, make_env
 from rmworld_gym.experiments.run import Job, Outcome, execute
 
@@ -40,6 +41,6 @@ def _execute_checked(key: str, job: Job) -> Outcome:
     allow_local_imports()
     with closing(make_env(job.env, job.env_args)) as env:
         assert env.spec is not None
-        if job.key(env.spec) != key:
+        if job.key(fingerprint.of_env(job.env, env.spec, job.env_args.values())) != key:
             return Outcome(error="this worker's libraries or source files differ from the client's")
     return execute(job)

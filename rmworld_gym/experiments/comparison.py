@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from filelock import FileLock, Timeout
 from rich.console import Console
 from rich.progress import track
 
+from rmworld_gym.experiments import fingerprint
 from rmworld_gym.experiments.cluster import DaskWorkers
 from rmworld_gym.experiments.entrants import make_entrant, trains
 from rmworld_gym.experiments.environments import make_env
@@ -49,10 +51,13 @@ def compare(
     _check_tests(study)
     # Every key is fixed now, so that editing a source file in the meantime cannot relabel a run.
     seeds, sweep_seeds = study.training_seeds, range(FIRST_SWEEP_SEED, FIRST_SWEEP_SEED + study.sweep_seeds)
-    contestants = study.contestants
-    trials = {c.name: {r: _plan(study, c, r, sweep_seeds) for r in c.learning_rates} for c in contestants}
-    finals = {c.name: {r: _plan(study, c, r, seeds) for r in c.learning_rates} for c in contestants}
-    plans = {c.name: _plan(study, c, None, seeds) for c in contestants if not c.learning_rates}
+    with closing(make_env(study.env, study.env_args_of(seeds[0]))) as env:
+        assert env.spec is not None
+        code = fingerprint.of_env(study.env, env.spec, study.env_args.values())
+        contestants, planned = study.contestants, partial(_plan, study, env.spec.id, code)
+    trials = {c.name: {r: planned(c, r, sweep_seeds) for r in c.learning_rates} for c in contestants}
+    finals = {c.name: {r: planned(c, r, seeds) for r in c.learning_rates} for c in contestants}
+    plans = {c.name: planned(c, None, seeds) for c in contestants if not c.learning_rates}
     store = Store(Path(out))
 
     with ExitStack() as stack:
@@ -86,12 +91,11 @@ def compare(
     return results
 
 
-def _plan(study: Study, contestant: Contestant, rate: float | None, seeds: range) -> Plan:
-    with closing(make_env(study.env, study.env_args_of(seeds[0]))) as env:
-        spec = env.spec
-    assert spec is not None
+def _plan(
+    study: Study, env_id: str, code: list[Any], contestant: Contestant, rate: float | None, seeds: range
+) -> Plan:
     try:
-        entrant = make_entrant(contestant, spec.id, rate)
+        entrant = make_entrant(contestant, env_id, rate)
         steps = study.budget(contestant) if trains(entrant) else 0
         if contestant.save_policy and not trains(entrant):
             raise ValueError("save_policy is for agents that the study trains")
@@ -113,7 +117,7 @@ def _plan(study: Study, contestant: Contestant, rate: float | None, seeds: range
             )
             for seed in seeds
         ]
-        return {job.seed: (job.key(spec), job) for job in jobs}
+        return {job.seed: (job.key(code), job) for job in jobs}
     except ValueError as error:
         raise ValueError(f"contestant {contestant.name!r}: {error}") from error
 

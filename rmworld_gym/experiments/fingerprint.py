@@ -31,8 +31,8 @@ def of_libraries() -> dict[str, str]:
     return {library: version_of(library) for library in LIBRARIES}
 
 
-def of_env(env_id: str, spec: gym.envs.registration.EnvSpec) -> list[Any]:
-    """The registration of an env, and the source that registers and defines it."""
+def of_env(env_id: str, spec: gym.envs.registration.EnvSpec, arguments: Iterable[Any]) -> list[Any]:
+    """An env's registration, its source, and each file that an argument names, such as a gain map."""
     entry = spec.entry_point
     module = entry.partition(":")[0] if isinstance(entry, str) else getattr(entry, "__module__", "builtins")
     if module.startswith("rmworld_gym.envs"):
@@ -42,13 +42,9 @@ def of_env(env_id: str, spec: gym.envs.registration.EnvSpec) -> list[Any]:
     else:
         modules = {module, env_id.partition(":")[0]} if ":" in env_id else {module}
         code = [hashlib.sha256(_source(name)).hexdigest() for name in sorted(modules)]
-    return [spec.id, spec.max_episode_steps, code]
-
-
-def of_named_files(arguments: Iterable[Any]) -> list[str]:
-    """The content of each file that an argument names, such as a gain map."""
     paths = (each for each in arguments if isinstance(each, str | os.PathLike) and os.path.isfile(each))  # noqa: PTH113
-    return [hashlib.sha256(Path(path).read_bytes()).hexdigest() for path in paths]
+    files = [hashlib.sha256(Path(path).read_bytes()).hexdigest() for path in paths]
+    return [spec.id, spec.max_episode_steps, code, *files]
 
 
 def of_module(name: str) -> list[Any]:

@@ -13,6 +13,7 @@ from rmworld_gym.envs.limits import is_violation
 from rmworld_gym.experiments import run_folder
 from rmworld_gym.experiments.admission_log import admission_table
 from rmworld_gym.experiments.saved_policy import normalizer_of
+from rmworld_gym.experiments.saved_replay import save_replay
 from rmworld_gym.files import atomic_path
 from rmworld_gym.interrupts import uninterrupted
 
@@ -57,9 +58,8 @@ class Recorder(BaseCallback, KVWriter):
             if (normalizer := normalizer_of(agent)) is not None:
                 with atomic_path(folder / run_folder.STATISTICS) as scratch:
                     normalizer.save(str(scratch))
-            if hasattr(agent, "save_replay_buffer"):
-                with atomic_path(folder / run_folder.REPLAY) as scratch:
-                    agent.save_replay_buffer(scratch)
+            if hasattr(agent, "replay_buffer"):
+                save_replay(agent.replay_buffer, folder / run_folder.REPLAY)
             with atomic_path(folder / run_folder.CHECKPOINT) as scratch:
                 agent.save(scratch)
         self._saved = time.monotonic()

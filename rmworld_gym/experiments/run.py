@@ -42,12 +42,11 @@ class Job:
     evaluation_seed: int | None = None
     query_costs: tuple[float, ...] | None = None
 
-    def key(self, spec: gym.envs.registration.EnvSpec) -> str:
-        """The name of the result. Saving the policy does not change it."""
+    def key(self, env: list[Any]) -> str:
+        """The name of the result, given `fingerprint.of_env`. Saving the policy does not change it."""
         parts = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "save_policy"}
         parts = {name: value for name, value in parts.items() if value is not None}
-        parts |= {"entrant": self.entrant.identity(), "env": fingerprint.of_env(self.env, spec)}
-        parts["env"] += fingerprint.of_named_files(self.env_args.values())
+        parts |= {"entrant": self.entrant.identity(), "env": env}
         return fingerprint.digest([PROTOCOL, fingerprint.of_libraries(), parts])
 
 

@@ -23,7 +23,8 @@ SETTINGS, CHECKPOINT, STATISTICS, RESULT = (
 )
 CURVE, ANIMATION, PLAN, MAPS = "learning_curve.png", "result.gif", "plan.png", "maps.png"
 ADMISSION_TABLE, ADMISSION, DIAGNOSIS = "admission.csv", "admission.png", "diagnosis.png"
-PROGRESS, EPISODES, REPLAY, LOCK = "progress.csv", "episodes.csv", "replay_buffer.pkl", ".lock"
+PROGRESS, EPISODES, REPLAY, LOCK = "progress.csv", "episodes.csv", "replay_buffer.safetensors", ".lock"
+PICKLED_REPLAY = "replay_buffer.pkl"  # as SB3 writes it; read if there is no other
 LIBRARIES = ("rmworld_gym", "gymnasium", "mujoco", "numba", "numpy", "scipy", "stable_baselines3", "torch")
 
 

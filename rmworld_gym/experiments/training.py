@@ -24,6 +24,7 @@ from rmworld_gym.experiments.map_pictures import plot_maps
 from rmworld_gym.experiments.recorder import Recorder
 from rmworld_gym.experiments.run_folder import RunSettings
 from rmworld_gym.experiments.saved_policy import load_policy, normalizer_of
+from rmworld_gym.experiments.saved_replay import load_replay
 from rmworld_gym.experiments.study import WORLD_MODEL
 from rmworld_gym.experiments.summary import Summary, summarise
 from rmworld_gym.models.radio import RadioModel
@@ -121,7 +122,9 @@ def _restored(fresh: Any, settings: RunSettings, folder: Path) -> Any:
     agent = type(fresh).load(checkpoint, env, fresh.device)
     agent.set_random_seed((settings.seed + agent.num_timesteps) % 2**31)  # new starts
     if (folder / run_folder.REPLAY).exists():
-        agent.load_replay_buffer(folder / run_folder.REPLAY)
+        load_replay(agent.replay_buffer, folder / run_folder.REPLAY)
+    elif (folder / run_folder.PICKLED_REPLAY).exists():
+        agent.load_replay_buffer(folder / run_folder.PICKLED_REPLAY)
     return agent
 
 
