@@ -173,6 +173,30 @@ def test_learning_leaves_global_threads_and_generators_alone():
     assert torch.get_num_threads() == before[0] and torch.equal(torch.get_rng_state(), before[1])
 
 
+@pytest.mark.parametrize(
+    ("mistake", "cause"),
+    [
+        (lambda agent: agent.predict(gym.make("Pendulum-v1").reset()), r"\(obs, info\)"),
+        (lambda agent: agent.predict(np.zeros((0, 3))), "must have shape"),
+        (lambda agent: agent.predict(OBS, True), "state must be"),
+        (
+            lambda agent: agent.predict(OBS, WorldModelAgent("Pendulum-v1", horizon=7).predict(OBS)[1]),
+            "state must",
+        ),
+        (lambda agent: agent.predict(OBS[0], agent.predict(OBS)[1]), "state is for 2"),
+        (lambda agent: agent.predict(OBS, episode_start=[True] * 3), "3 flags for 2"),
+        (lambda agent: agent.learn(np.inf), "finite number"),
+        (lambda _: WorldModelAgent("MlpPolicy", "Pendulum-v1"), "env comes first"),
+        (lambda _: WorldModelAgent("Pendulum-v1", limits=5), "a pair"),
+        (lambda _: WorldModelAgent("Pendulum-v1", reward="upright"), "reward must be a function"),
+        (lambda _: WorldModelAgent.load("tests"), "is a folder"),
+    ],
+)
+def test_a_slip_in_a_call_is_named(trained, mistake, cause):
+    with pytest.raises(ValueError, match=cause):
+        mistake(trained)
+
+
 def test_nan_from_the_env_is_named_and_nothing_is_lost():
     agent = WorldModelAgent(Drift(fails_at=12))
     with pytest.raises(ValueError, match="the reward at step 12 is not finite"):

@@ -12,6 +12,7 @@ from test_docs import OWN_ENV
 
 from rmworld_gym.agents.settings import AgentSettings
 from rmworld_gym.cli import main
+from rmworld_gym.cli.arguments import parse_assignments
 
 
 def test_a_run_folder_is_whole_and_evaluate_replays_it(tmp_path, capsys):
@@ -77,6 +78,18 @@ def test_a_wrong_argument_gets_one_line_and_writes_nothing(tmp_path, arguments, 
         main(["train", *arguments, "--out", str(tmp_path / "run")])
     assert cause in stopped.value.code and "\n" not in stopped.value.code
     assert not list(tmp_path.iterdir())
+
+
+def test_words_are_read_inside_lists_and_other_text_stays_text():
+    found = parse_assignments(("limits=[-inf,-6],[Inf,6]", "a=TRUE", "b=gust", "c=maps/inf.npz", "d=inf-1"))
+    inf = float("inf")
+    assert found == {
+        "limits": ([-inf, -6], [inf, 6]),
+        "a": True,
+        "b": "gust",
+        "c": "maps/inf.npz",
+        "d": "inf-1",
+    }
 
 
 def test_an_occupied_folder_is_left_as_it_was(tmp_path):

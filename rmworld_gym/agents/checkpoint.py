@@ -55,6 +55,8 @@ def write_checkpoint(path: str | os.PathLike[str], description: dict[str, Any], 
 
 
 def read_checkpoint(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Groups]:
+    if Path(path).is_dir() and not (Path(path).name and zip_path(path).is_file()):
+        raise ValueError(f"{path} is a folder; the agent of a run is its checkpoint.zip")
     path = Path(path) if Path(path).is_file() else zip_path(path)
     try:
         with zipfile.ZipFile(path) as archive:

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import asdict, fields
+from numbers import Real
 from typing import Any, Self, SupportsFloat
 
 import gymnasium as gym
@@ -62,6 +63,8 @@ class WorldModelAgent:
             raise ValueError(
                 f"unknown setting {unknown[0]!r}; the settings are {', '.join(asdict(AgentSettings()))}"
             )
+        if isinstance(seed, gym.Env | VecEnv | str) and str(env).endswith("Policy"):
+            raise ValueError("the env comes first, with no name of a policy: WorldModelAgent(env)")
         if not isinstance(seed, int | np.integer) or seed < 0:
             raise ValueError(f"seed must be a whole number, 0 or more; got {seed!r}")
         self._lanes = lanes_of(env)
@@ -136,8 +139,8 @@ class WorldModelAgent:
         not, `new_episode=False` goes on in mid-episode. Any `query_budget` for a simulator or a pool is
         spent first.
         """
-        if not total_timesteps >= 0:
-            raise ValueError(f"total_timesteps must be 0 or more; got {total_timesteps}")
+        if not (isinstance(total_timesteps, Real) and 0 <= total_timesteps < np.inf):
+            raise ValueError(f"total_timesteps must be a finite number, 0 or more; got {total_timesteps!r}")
         if self.queries.due:
             self.query(self.queries.due)
         if new_episode or self._observed:

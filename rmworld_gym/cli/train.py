@@ -32,7 +32,7 @@ class Train:
     agent: str = WORLD_MODEL
     """world-model, sac, td3, ppo, dqn, sac-utd10, tqc or crossq."""
     agent_args: tuple[str, ...] = ()
-    """Settings of an SB3 agent as key=value; for the world model, limits=LOW,HIGH as two lists."""
+    """Settings of an SB3 agent as key=value; for the world model, limits as "limits=[-inf,-6],[inf,6]"."""
     steps: int | None = None
     """Steps to train for, in all; by default 3,000, or as many as the resumed run was given."""
     seed: int = 0

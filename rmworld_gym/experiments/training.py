@@ -1,6 +1,7 @@
 """One training run, from its settings to its folder, and its replay."""
 
 import json
+import os
 import sys
 import zipfile
 from contextlib import closing
@@ -139,6 +140,7 @@ def _load(settings: RunSettings, folder: Path) -> Any:
 
 
 def _animate(policy: Any, settings: RunSettings, path: Path) -> None:
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # or pygame looks for a display, and prints an error
     with closing(make_env(settings.env, settings.env_args | {"render_mode": "rgb_array"})) as env:
         if isinstance(model := getattr(policy, "model", None), RadioModel):  # show where training probed
             env.get_wrapper_attr("probed").extend(model.labels.points[model.labels.probed])

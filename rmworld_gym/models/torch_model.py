@@ -11,6 +11,8 @@ TorchFunction = Callable[..., torch.Tensor]
 
 def on_arrays(function: TorchFunction, name: str, columns: int | None) -> Callable[..., np.ndarray]:
     """`function` on float32 batches of arrays, returning (B, columns); None allows any number of them."""
+    if not callable(function):
+        raise ValueError(f"{name} must be a function of torch batches; got {function!r}")
 
     def call(*arrays: np.ndarray) -> np.ndarray:
         with torch.no_grad():

@@ -72,7 +72,7 @@ class DisturbanceFeedbackPolicy:
             raise ValueError(
                 f"a {type(model).__name__} has its own reward and end; leave reward= and terminated= out"
             )
-        self.limits = limits if limits is None or callable(limits) else Limits.checked(*limits, size)
+        self.limits = limits if limits is None or callable(limits) else _box(limits, size)
         self.task = Task(
             model,
             size,
@@ -121,8 +121,12 @@ class DisturbanceFeedbackPolicy:
         Without it each call plans from nothing, which is slower and cannot anticipate gusts.
         """
         batch, batched = as_batch(observation, self.observation_space)
-        if state is not None and len(state) != len(batch):
-            raise ValueError(f"state is for {len(state)} observations, but {len(batch)} were given")
+        if state is not None:
+            self._require_own(state, len(batch))
+        if episode_start is not None and np.size(episode_start) not in (1, len(batch)):
+            raise ValueError(
+                f"episode_start has {np.size(episode_start)} flags for {len(batch)} observations"
+            )
         starts = np.full(len(batch), episode_start, bool).tolist()
         memories = [None if start or state is None else state[row] for row, start in enumerate(starts)]
         flat = flat_observations(self.observation_space, batch, "the observation")
@@ -221,6 +225,23 @@ class DisturbanceFeedbackPolicy:
         excess = self.task.excess(states, np.array([memory.action for memory in memories]))
         return excess.max(axis=1, initial=0) > 0
 
+    def _require_own(self, state: Any, count: int) -> None:
+        """Compiled code would read past the end of another policy's plan."""
+        N, task = self.settings.horizon, self.task
+        shapes = (N + 1, len(task.model.state_scale)), (N, task.action_bounds.shape[1], task.planned)
+        if not isinstance(state, tuple | list) or not all(
+            each is None
+            or (
+                isinstance(each, Memory)
+                and (each.course.states.shape, each.course.gains.shape) == shapes
+                and each.course.units.shape == (self.limit_count,)
+            )
+            for each in state
+        ):
+            raise ValueError("state must be None, or what this policy's predict returned at the step before")
+        if len(state) != count:
+            raise ValueError(f"state is for {len(state)} observations, but {count} were given")
+
     def _perceived(self, obs: np.ndarray, memories: Sequence[Memory | None]) -> Percept:
         states, history = self.perceive(obs, memories)
         berths = np.zeros(len(obs))
@@ -235,3 +256,9 @@ class DisturbanceFeedbackPolicy:
 
     def _caution(self) -> Caution:
         return Caution(self.law, self.alpha, self.radius)
+
+
+def _box(limits: Any, size: int) -> Limits:
+    if not isinstance(limits, tuple | list | np.ndarray) or len(limits) != 2:
+        raise ValueError(f"limits must be a pair (low, high), or a function g(obs, action); got {limits!r}")
+    return Limits.checked(limits[0], limits[1], size)

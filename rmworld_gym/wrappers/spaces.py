@@ -64,14 +64,14 @@ def as_batch(observation: Any, space: gym.Space) -> tuple[list[Any], bool]:
         while isinstance(leaf, spaces.Dict | spaces.Tuple):
             key: Any = next(iter(leaf)) if isinstance(leaf, spaces.Dict) else 0
             leaf, part = leaf[key], part[key]
-    except (KeyError, IndexError, TypeError) as error:
-        raise ValueError(f"the observation does not fit {space}: {error!r}") from error
-    if np.shape(part) == leaf.shape:
+        shape = np.shape(part)
+    except (KeyError, IndexError, TypeError, ValueError) as error:
+        hint = "; reset returns the pair (obs, info)" * isinstance(observation, tuple)
+        raise ValueError(f"the observation does not fit {space}: {error!r}{hint}") from error
+    if shape == leaf.shape:
         return [observation], False
-    if np.shape(part)[1:] != leaf.shape:
-        raise ValueError(
-            f"the observation must have shape {leaf.shape}, or be a batch of them; got {np.shape(part)}"
-        )
+    if shape[1:] != leaf.shape or not shape[0]:
+        raise ValueError(f"the observation must have shape {leaf.shape}, or be a batch of them; got {shape}")
     return list(observation if leaf is space else iterate(batch_space(space, len(part)), observation)), True
 
 
