@@ -1,6 +1,6 @@
 """Disturbance-feedback MPC in closed loop, with learned models, on 8 paired seeds.
 
-python -m benchmarks.closed_loop [penalty risk replan alpha filter memory]
+python -m benchmarks.closed_loop [penalty risk replan alpha filter memory choices]
 """
 
 from dataclasses import replace
@@ -157,6 +157,18 @@ def memory():
     print(results.test([("return", "mlp feedback", 1)]).to_string(index=False))
 
 
+def choices():
+    """With discrete actions, at the default risk."""
+    frames, agent = [], Contestant("world-model", steps=STEPS, eval_every=STEPS)
+    for count in (3, 9):
+        for env, plant in ENVS.items():
+            arguments = {"plant": plant, "count": count}
+            study = Study("benchmarks.levels:Levels-v0", [agent], arguments, seeds=4, episodes=EPISODES)
+            results = compare(study, "runs/benchmarks/choices", workers=WORKERS)
+            frames.append(tabulate(results, env=env, choices=count))
+    publish("choices", frames)
+
+
 def penalty():
     """SAC with a price on each violation: about ten steps' worth of a typical reward."""
     settings = {
@@ -178,6 +190,7 @@ PARTS = {
     "alpha": alpha,
     "filter": safety_filter,
     "memory": memory,
+    "choices": choices,
 }
 
 

@@ -98,6 +98,34 @@ def test_the_risk_holds_close_to_a_wall_that_nominal_mpc_keeps_hitting(noise):
     assert np.mean(positions(make_policy(noise, controller="nominal"), Mass(noise), 300) > 1) > 0.2
 
 
+@pytest.mark.parametrize("count", [3, 9])
+def test_the_risk_holds_with_discrete_pushes(count):
+    pushes = np.linspace(-1, 1, count, dtype=np.float32)[:, None]
+    env = gym.wrappers.TransformAction(Mass(), lambda choice: pushes[choice], gym.spaces.Discrete(count))
+    model = TorchDynamics(
+        lambda obs, action: dynamics(obs, action @ torch.from_numpy(pushes)), [0.5, 0.5], 0.3
+    )
+    rates = []
+    for controller in ("feedback", "nominal"):
+        policy = DisturbanceFeedbackPolicy(
+            model,
+            env.observation_space,
+            env.action_space,
+            limits=WALL,
+            reward=lambda obs, action, next_obs: -((next_obs[:, 0] - 1.1) ** 2),
+            horizon=10,
+            risk=0.05,
+            controller=controller,
+        )
+        choices = np.full(500, count // 2)
+        states = np.array([env.reset(seed=0)[0]] + [env.step(choice)[0] for choice in choices])
+        policy.calibrate(states[:-1], choices, states[1:])
+        seen = positions(policy, env, 400)
+        rates.append(np.mean(seen > 1))
+        assert np.median(seen) > 0.8
+    assert rates[0] <= 0.05 < rates[1]
+
+
 def test_the_ellipsoid_keeps_further_away_than_the_per_step_radius():
     near, far = (
         positions(make_policy(radius=kind), Mass(), 100)[40:].mean() for kind in ("step", "ellipsoid")

@@ -32,6 +32,7 @@ SETTLED = 0.02  # `Course.progress` under which a new round is not worth its tim
 # the task cannot bear, the later ones let it give way.
 INSISTENCES = (1e4, 3.0, 0.3)
 MAX_ITERATIONS = 12  # of the solver; the next round starts from where it stopped
+FEW_CHOICES = 4  # past which the convex step keeps the last round's margins
 HUGE = 1e30  # stands in for an infinite loss, in differences
 
 
@@ -140,8 +141,12 @@ class Round:
         with self.deadline.timing("refine"):
             limits = linearise_limits(self.objective.task, courses.path)
             berths = (self.situation.berth[:, None] * limits.units)[:, None]
-            wider = limits._replace(values=limits.values + berths)
-            problems = linearise(self.objective, courses, wider, self.factor, self.radius)
+            kept, radius = berths, self.radius
+            if radius and self.objective.task.edges[-1] > FEW_CHOICES:
+                # Every choice sits at a bound, and optimising the gains is cubic in such bounds.
+                kept, radius = np.maximum(courses.margins, berths), 0.0
+            wider = limits._replace(values=limits.values + kept)
+            problems = linearise(self.objective, courses, wider, self.factor, radius)
             plans, gains = np.full(len(problems), None), courses.gains.copy()
             moves, drifts = np.zeros(courses.actions.shape), np.zeros((*gains.shape[:2], gains.shape[3], 1))
             spread = np.zeros_like(limits.slopes)
