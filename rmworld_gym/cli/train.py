@@ -97,7 +97,10 @@ class Train:
 
     def _require_same(self, asked: RunSettings, saved: RunSettings, folder: Path) -> None:
         """An option that was typed must be as the run had it."""
-        typed = {re.sub(r"^--(no[-_])?|=.*", "", word).replace("-", "_") for word in self.typed}
+        options = (re.match(r"--(?:no[-_])?([\w-]+)", word) for word in self.typed)
+        typed = {found[1].replace("-", "_") for found in options if found} | set(
+            parse_assignments(self.agent_args)
+        )
         defaults = _flat(Train()._settings())
         stored = defaults | _flat(saved)  # the run may be older than a setting
         for name, value in _flat(asked).items():
