@@ -5,6 +5,7 @@ spacing smooths the wrinkles of a learned function. A `Structured` model gives i
 """
 
 from functools import cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from rmworld_gym.planning.task import Task, Trajectory
 
 SPACING = 0.05  # of the differences, as a share of each state's spread and each action's half range
 ACTION_DAMPING, STATE_DAMPING = 0.05, 0.01  # cost of a full-size deviation, in spreads of the reward
+ONE_CHOICE = 100.0  # and of a choice's shares not summing to 1, or the plan would take all that help
 MANY_INPUTS, STRIDE = 16, 4  # from so many states and actions, curvature is measured on every so many steps
 
 Expansion = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -143,6 +145,9 @@ def linearise(
         if objective.wanted is not None:
             H[0, n:, n:] += np.diag(objective.insistence)
             g[0, n:] += 2 * objective.insistence * (courses.actions[row, 0] - objective.wanted)
+        for first, end in pairwise(n + task.edges):
+            if end - first > 2:  # of two, only one can help
+                H[:-1, first:end, first:end] += ONE_CHOICE * task.model.reward_scale
         if movable.size:
             kept = normals[row, movable]
             planes = HalfPlanes(movable.nonzero()[0], kept[:, :n], kept[:, n:], room[row, movable])
