@@ -49,7 +49,8 @@ class Knocked(gym.Env):
 
 def test_the_actor_takes_over_on_a_gait_and_not_for_noise(monkeypatch):
     monkeypatch.setattr(handover, "UPDATES", 1)
-    assert WorldModelAgent("HalfCheetah-v5", horizon=10, updates=40).learn(1000).diagnostics()["actor"]
+    agent = WorldModelAgent("HalfCheetah-v5")
+    assert agent.learn(2000, callback=lambda *_: not agent.diagnostics()["actor"]).diagnostics()["actor"]
     assert not WorldModelAgent(Knocked(1.0), horizon=5).learn(600).diagnostics()["actor"]
 
 

@@ -9,9 +9,6 @@ def require_shapes(stored: dict[str, np.ndarray], own: dict[str, np.ndarray], fr
     """Each of `stored` must have the type and shape of its namesake in `own`; any length, if it is `free`."""
     for name in stored.keys() & own.keys():
         found, wanted, first = stored[name], own[name], int(name in free)
-        if (found.dtype, found.ndim, found.shape[first:]) != (
-            wanted.dtype,
-            wanted.ndim,
-            wanted.shape[first:],
-        ):
+        fits = found.ndim == wanted.ndim and found.shape[first:] == wanted.shape[first:]
+        if not fits or found.dtype != wanted.dtype:
             raise ValueError(f"{name} is {found.dtype} {found.shape}, not {wanted.dtype} {wanted.shape}")
