@@ -17,17 +17,17 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rmworld_gym.control import kernels
+from rmworld_gym.control import layout
 
 MAX_UNKNOWNS = 20_000  # N (n + m)
 MAX_JOINT_SIZE = 4_000  # N n, for a joint covariance
 
 _FAULTS = {
-    kernels.NOT_FINITE: "the problem holds NaN or inf; only state_bounds and action_bounds may be infinite",
-    kernels.NOT_CONVEX: "the cost is not convex: Q and R, joined by S, must be positive semidefinite",
-    kernels.NOT_COVARIANCE: "covariance must be symmetric and positive semidefinite",
-    kernels.CROSSED_BOUNDS: "each lower bound must be less than its upper bound, and neither may be NaN",
-    kernels.NO_SUCH_STEP: "half_planes.step must be whole, from 0 to {N}; step {N} has no action",
+    layout.NOT_FINITE: "the problem holds NaN or inf; only state_bounds and action_bounds may be infinite",
+    layout.NOT_CONVEX: "the cost is not convex: Q and R, joined by S, must be positive semidefinite",
+    layout.NOT_COVARIANCE: "covariance must be symmetric and positive semidefinite",
+    layout.CROSSED_BOUNDS: "each lower bound must be less than its upper bound, and neither may be NaN",
+    layout.NO_SUCH_STEP: "half_planes.step must be whole, from 0 to {N}; step {N} has no action",
 }
 
 
@@ -70,7 +70,7 @@ class Stages(NamedTuple):
             return self.noise
         N, n = self.c.shape
         L = np.zeros((N, n, N, n))
-        L[range(N), :, range(N)] = [kernels.causal_factor(S, n)[0] for S in self.noise]
+        L[range(N), :, range(N)] = [layout.causal_factor(S, n)[0] for S in self.noise]
         return L.reshape(N, n, N * n)
 
 
@@ -135,7 +135,7 @@ class FeedbackProblem:
             ) from error
         c, x0 = _shaped("offset", self.offset, (N, n)), _shaped("x0", self.x0, (1, n))[0]
         noise, joint = self._noise(N, n)
-        status, F, H, g, step, a, b, slot = kernels.stack(
+        status, F, H, g, step, a, b, slot = layout.stack(
             _shaped("A", self.A, (N, n, n)),
             _shaped("B", B, B.shape),
             _shaped("Q", self.Q, (N, n, n)),
@@ -150,7 +150,7 @@ class FeedbackProblem:
             bounds,
             *self._planes(n, m),
         )
-        if status != kernels.SOLVED:
+        if status != layout.SOLVED:
             raise ValueError(_FAULTS[status].format(N=N))
         return Stages(F, c, H, g, x0, noise, joint, step, a, b, slot)
 
@@ -162,9 +162,9 @@ class FeedbackProblem:
             return _shaped("covariance", self.covariance, (N, n, n)), False
         if N * n > MAX_JOINT_SIZE:
             raise ValueError(f"a joint covariance has {N * n:,} rows, over the limit of {MAX_JOINT_SIZE:,}")
-        L, semidefinite = kernels.causal_factor(np.array(self.covariance, dtype=float, order="C"), n)
+        L, semidefinite = layout.causal_factor(np.array(self.covariance, dtype=float, order="C"), n)
         if not semidefinite:
-            raise ValueError(_FAULTS[kernels.NOT_COVARIANCE])
+            raise ValueError(_FAULTS[layout.NOT_COVARIANCE])
         return L.reshape(N, n, N * n), True
 
     def _planes(self, n: int, m: int) -> tuple[np.ndarray, ...]:
