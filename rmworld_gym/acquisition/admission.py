@@ -68,8 +68,8 @@ class Admission:
         self.query_cost, self.lanes = 0.0, 1
         self.log: deque[Batch] = deque(maxlen=LOGGED)
         self._pending = buffer.emptied()
-        self._focus = Focus(len(model.state_scale), buffer["action"].shape[1], importance)
-        self.learner = TransitionLearner(model, buffer, self._focus, settings, seed, ensemble)
+        focus = Focus(len(model.state_scale), buffer["action"].shape[1], importance)
+        self.learner = TransitionLearner(model, buffer, focus, settings, seed, ensemble)
         fraction, unselected = settings.admit_fraction, self.learner.has_memory
         self._block = MEMORY_BLOCK if unselected else BLOCK
         self._block_share = fraction if fraction == 1 or unselected else fraction / 2 if calibrate else 0
@@ -92,14 +92,14 @@ class Admission:
         """Show a plan of the current policy: what it predicts is what labels should sharpen."""
         if self.settings.sensitivity == "prediction":
             steps = slice(self.seen % FOCUS_STRIDE, len(path.actions), FOCUS_STRIDE)
-            self._focus.add(path.states[steps], path.actions[steps])
+            self.learner.focus.add(path.states[steps], path.actions[steps])
         elif self.seen % FOCUS_STRIDE == 0:
             task = self.learner.drawn(task, self.rng(1))
             self.learner.note_rollout(task, followed(task, path))
 
     def offer(self, transition: Transition, info: Mapping[str, Any]) -> None:
         if not self.learner.has_memory:
-            self._focus.add(transition.obs[None], transition.action[None])
+            self.learner.focus.add(transition.obs[None], transition.action[None])
         self.seen += 1
         if in_block(math.ceil(self.seen / self.lanes), self._block_share, self._block):
             if self._calibrate:
@@ -139,14 +139,14 @@ class Admission:
         return np.random.default_rng([self._seed, self.seen, purpose])
 
     def state_dict(self) -> dict[str, np.ndarray]:
-        counts = np.array([self.seen, self.labels, self._selected, self._focus.count])
+        counts = np.array([self.seen, self.labels, self._selected, self.learner.focus.count])
         pending = {f"pending.{name}": value for name, value in self._pending.state_dict().items()}
         marks = np.array([self.query_cost, self._last_selected], float)
-        return pending | self._focus.state_dict() | {"counts": counts, "marks": marks}
+        return pending | self.learner.focus.state_dict() | {"counts": counts, "marks": marks}
 
     def load_state_dict(self, arrays: dict[str, np.ndarray]) -> None:
         self.seen, self.learner.labels, self._selected, focused = arrays["counts"].tolist()
         self.query_cost, last = arrays.get("marks", np.zeros(2)).tolist()
         self._last_selected = int(last)
-        self._focus.load_state_dict(arrays, focused)
+        self.learner.focus.load_state_dict(arrays, focused)
         self._pending.load_state_dict({name: arrays[f"pending.{name}"] for name in Transition._fields})

@@ -137,6 +137,8 @@ def linearise(
     normals, room = limits.slopes / limits.units[:, None, :, None], -limits.values / limits.units[:, None]
     lows, highs = task.action_bounds[:, None, None] - courses.actions
     covariance = np.zeros((N, n, n)) if factor is None else CausalFactor(factor)
+    # Of two choices, only one can help.
+    choices = [slice(n + first, n + end) for first, end in pairwise(task.edges.tolist()) if end - first > 2]
     problems: list[FeedbackProblem | None] = [None] * len(finite)
     for row, expansion in enumerate(_expand(objective, courses)):
         if expansion is None or not finite[row]:
@@ -145,9 +147,8 @@ def linearise(
         if objective.wanted is not None:
             H[0, n:, n:] += np.diag(objective.insistence)
             g[0, n:] += 2 * objective.insistence * (courses.actions[row, 0] - objective.wanted)
-        for first, end in pairwise(n + task.edges):
-            if end - first > 2:  # of two, only one can help
-                H[:-1, first:end, first:end] += ONE_CHOICE * task.model.reward_scale
+        for shares in choices:
+            H[:-1, shares, shares] += ONE_CHOICE * task.model.reward_scale
         if movable.size:
             kept = normals[row, movable]
             planes = HalfPlanes(movable.nonzero()[0], kept[:, :n], kept[:, n:], room[row, movable])
