@@ -21,7 +21,10 @@ WORKERS = 2
 
 
 def run(env, env_args, contestants, episodes=EPISODES, folder="closed-loop"):
-    study = Study(ENVS[env], contestants, env_args, steps=0, seeds=SEEDS, episodes=episodes)
+    return finished(Study(ENVS[env], contestants, env_args, steps=0, seeds=SEEDS, episodes=episodes), folder)
+
+
+def finished(study, folder):
     results = compare(study, f"runs/benchmarks/{folder}", workers=WORKERS)
     if len(results.failures):
         raise RuntimeError(results.failures.to_string())
@@ -164,8 +167,7 @@ def choices():
         for env, plant in ENVS.items():
             arguments = {"plant": plant, "count": count}
             study = Study("benchmarks.levels:Levels-v0", [agent], arguments, seeds=4, episodes=EPISODES)
-            results = compare(study, "runs/benchmarks/choices", workers=WORKERS)
-            frames.append(tabulate(results, env=env, choices=count))
+            frames.append(tabulate(finished(study, "choices"), env=env, choices=count))
     publish("choices", frames)
 
 
