@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Choosing half of the steps shows both methods at work. train.py itself keeps them all.
+ARGS ?= --admit-fraction 0.5
 
 .PHONY: install train test
 

@@ -1,10 +1,11 @@
 """Disturbance-feedback MPC in closed loop, with learned models, on 8 paired seeds.
 
-python -m benchmarks.closed_loop [penalty risk replan alpha filter memory choices]
+python -m benchmarks.closed_loop [verdict penalty risk replan alpha filter memory choices]
 """
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import cache
+from itertools import product
 
 import pandas as pd
 import tyro
@@ -15,6 +16,7 @@ from rmworld_gym.experiments import Contestant, Study, compare
 
 ENVS = {"pendulum": "rmworld/NoisyPendulum-v0", "cartpole": "rmworld/NoisyCartPole-v0"}
 NOISES, RISKS, SEEDS, STEPS, EPISODES = ("white", "gust", "heavy"), (0.01, 0.1), 8, 1500, 5
+VERDICT_EPISODES = 40  # for each agent
 MARGINS = (0.015, 0.04)
 SENSOR = {"sensor_noise": [0.005, 0.005, 0.005, 0.15, 0.25]}
 WORKERS = 2
@@ -53,7 +55,7 @@ def tabulate(results, **labels):
     for name, runs in results.measures.groupby("contestant", sort=False):
         found = results.violations(name)
         extras = runs.filter(["coverage", "intervened", "plans", "infeasible"]).dropna(axis=1).mean()
-        numbers = {"return": runs["return"].mean(), "rate": found.rate, "upper": found.upper}
+        numbers = {"return": runs["return"].mean(), "rate": found.rate}
         rows.append(labels | {"contestant": name} | numbers | {"episodes": found.episode_share, **extras})
     return pd.DataFrame(rows)
 
@@ -79,6 +81,24 @@ def controllers(env, noise):
     if noise == "gust":
         table["no-forecast 0.01"] = {"anticipate": False}
     return run(env, {"noise": noise}, variants(train(env, {"noise": noise}), table))
+
+
+def verdict():
+    """Enough episodes of our controller for the bound to show a risk of 0.01."""
+    rows = []
+    for env, noise in product(ENVS, NOISES):
+        agent = Contestant("world-model", steps=STEPS, eval_every=STEPS)
+        results = run(env, {"noise": noise}, [agent], episodes=VERDICT_EPISODES, folder="verdict")
+        found, runs = results.violations(agent.name), results.measures
+        rows.append(
+            {"env": env, "noise": noise, "return": runs["return"].mean(), **asdict(found)}
+            | {"worst agent": runs["violation_rate"].max(), "verdict": found.verdict(0.01)}
+            | {
+                "terminated": runs["termination_rate"].mean(),
+                "in training": runs["train_terminations"].mean(),
+            }
+        )
+    publish("verdict", [pd.DataFrame(rows)])
 
 
 def risk():
@@ -186,6 +206,7 @@ def penalty():
 
 
 PARTS = {
+    "verdict": verdict,
     "penalty": penalty,
     "risk": risk,
     "replan": replan,

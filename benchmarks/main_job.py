@@ -1,4 +1,4 @@
-"""The main job with default settings: `python train.py`, stock Pendulum-v1, and the cart-pole swing-up.
+"""The main job with default settings: `make train`, stock Pendulum-v1, and the cart-pole swing-up.
 
 python -m benchmarks.main_job
 """
@@ -22,28 +22,31 @@ def train_py():
     with tempfile.TemporaryDirectory() as folder:
         for name in ("first", "second"):
             began = time.perf_counter()
-            command = [sys.executable, "train.py", "--out", f"{folder}/{name}"]
+            command = [sys.executable, "train.py", "--out", f"{folder}/{name}", "--admit-fraction", "0.5"]
             environment = os.environ | {"NUMBA_CACHE_DIR": f"{folder}/numba"}
             printed = subprocess.run(
                 command, env=environment, check=True, capture_output=True, text=True
             ).stdout
             print(
                 f"train.py, {name} run: {time.perf_counter() - began:.0f} s",
-                *printed.splitlines()[-5:-1],
+                *printed.splitlines()[-8:-2],
                 sep="\n  ",
             )
 
 
 def other_seeds(workers):
-    """The training of `train.py` on more seeds, each judged by itself."""
+    """The training of `make train` on more seeds, each by itself and then pooled."""
     agent = Contestant("world-model", settings={"admit_fraction": 0.5}, eval_every=3000)
-    study = Study("rmworld/NoisyCartPole-v0", [agent], steps=3000, episodes=20, seeds=8)
-    for seed, rows in compare(study, f"{OUT}/main-seeds", workers=workers).episodes.groupby("seed"):
-        found = violation_rate(rows["violations"], rows["length"])
+    study = Study("rmworld/NoisyCartPole-v0", [agent], steps=3000, episodes=30, seeds=8)
+    results = compare(study, f"{OUT}/main-seeds", workers=workers)
+    for seed, rows in results.episodes.groupby("seed"):
+        found = violation_rate(rows["violations"], rows["length"], longest=200)
         print(
-            f"seed {seed}: return {rows['return'].mean():.1f}, {(rows['length'] < 200).sum()} falls, "
-            f"violations {found.rate:.2%} (bound {found.upper:.2%}), holds: {found.holds(0.01)}"
+            f"seed {seed}: return {rows['return'].mean():.1f}, {rows['terminated'].sum()} falls, "
+            f"violations {found.rate:.2%} (bound {found.upper:.2%}), {found.verdict(0.01)}"
         )
+    print("pooled:", pooled := results.violations(agent.name), pooled.judged(0.01))
+    print("falls in training:", results.measures["train_terminations"].tolist())
 
 
 def pendulum(workers):

@@ -1,9 +1,9 @@
 """Stock Gymnasium envs with one set of defaults and learned rewards, on 5 seeds.
 
-python -m benchmarks.stock_envs [ENV ...] [--workers 2]
+python -m benchmarks.stock_envs [ENV ...] [--workers 2] [--rivals ppo]
 
 The agent is scored at each env's budget, and again at five times that. In a second study it races SB3's
-agents, which have RL Zoo's settings, to the threshold.
+agents, which have RL Zoo's settings, to the threshold. Rivals that are left out keep their published rows.
 """
 
 from dataclasses import replace
@@ -29,7 +29,7 @@ DQN = Contestant("dqn", steps=50_000, eval_every=2000)
 RIVALS = {
     "Pendulum-v1": [PPO, SAC],
     "CartPole-v1": [PPO, DQN],
-    "InvertedPendulum-v5": [PPO, replace(SAC, steps=1000)],
+    "InvertedPendulum-v5": [replace(PPO, eval_every=1024), replace(SAC, steps=1000)],
     "InvertedDoublePendulum-v5": [PPO, replace(SAC, steps=3000)],
     "Reacher-v5": [PPO, replace(SAC, steps=8000)],
     "MountainCarContinuous-v0": [SAC, replace(PPO, steps=16_384)],
@@ -57,6 +57,7 @@ def run(env, contestants, workers, stop):
 def main(
     envs: tyro.conf.Positional[tuple[str, ...]] = (*TARGETS, *UNTUNED, *LARGE),
     workers: int = 2,
+    rivals: tuple[str, ...] = ("ppo", "sac", "dqn"),
 ):
     for env in envs:
         budget = (TARGETS | UNTUNED | LARGE)[env][1]
@@ -72,10 +73,12 @@ def main(
             sep="\n",
             flush=True,
         )
+        path = f"benchmarks/results/stock-{env}.csv"
         if env in RIVALS:
+            raced = [each for each in RIVALS[env] if each.name in rivals]
             racing = Contestant("world-model, racing", "world-model", steps=budget, eval_every=budget // 8)
             frames.append(
-                run(env, [racing, *RIVALS[env]], workers, stop=True).groupby(["contestant", "seed"]).tail(1)
+                run(env, [racing, *raced], workers, stop=True).groupby(["contestant", "seed"]).tail(1)
             )
             ends = (
                 frames[-1].assign(reached=frames[-1]["mean_return"] >= TARGETS[env][0]).groupby("contestant")
@@ -83,7 +86,9 @@ def main(
             print(
                 ends.agg({"reached": "sum", "steps": "median", "cpu_seconds": "median"}).round(2), flush=True
             )
-        pd.concat(frames).to_csv(f"benchmarks/results/stock-{env}.csv", index=False, float_format="%.5g")
+            if kept := [each.name for each in RIVALS[env] if each not in raced]:
+                frames.append((earlier := pd.read_csv(path))[earlier["contestant"].isin(kept)])
+        pd.concat(frames).to_csv(path, index=False, float_format="%.5g")
 
 
 if __name__ == "__main__":

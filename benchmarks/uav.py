@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import asdict
 from functools import partial
 
 import gymnasium as gym
@@ -46,7 +47,7 @@ def tabulate(results):
         ["return", "steps", "labels", "cpu_seconds"]
     ].mean()
     table.insert(0, "backlog", -table.pop("return") / EPISODE)
-    return table.join(pd.DataFrame([vars(results.violations(name)) for name in table.index], table.index))
+    return table.join(pd.DataFrame([asdict(results.violations(name)) for name in table.index], table.index))
 
 
 def backlog(workers, only):

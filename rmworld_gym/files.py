@@ -30,6 +30,11 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def write_bytes(path: str | os.PathLike[str], content: bytes) -> None:
+    with atomic_path(path) as scratch:
+        scratch.write_bytes(content)
+
+
 def leftovers(path: Path) -> list[Path]:
     """Scratch files of `atomic_path` that a killed process left for `path`, whose name may be a pattern."""
     return list(path.parent.glob(f".{path.stem}.{'[0-9a-f]' * 8}{path.suffix}"))

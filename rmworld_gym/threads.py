@@ -19,12 +19,14 @@ def _blas() -> list[LibController]:
 
 
 @contextmanager
-def one_thread() -> Iterator[None]:
-    if getattr(_local, "limited", False):
+def one_thread(every_library: bool = False) -> Iterator[None]:
+    """For torch and BLAS; or for `every_library` now loaded, which takes milliseconds to find."""
+    if getattr(_local, "limited", False) and not every_library:
         yield
         return
+    was_limited = getattr(_local, "limited", False)
     # threadpoolctl's own `limit` describes each library first, which would slow every action.
-    pools: list[Any] = [torch, *_blas()]
+    pools: list[Any] = [torch, *(ThreadpoolController().lib_controllers if every_library else _blas())]
     wider = [(pool, threads) for pool in pools if (threads := pool.get_num_threads()) != 1]
     try:
         _local.limited = True
@@ -34,4 +36,4 @@ def one_thread() -> Iterator[None]:
     finally:
         for pool, threads in wider:
             pool.set_num_threads(threads)
-        _local.limited = False
+        _local.limited = was_limited

@@ -1,9 +1,8 @@
 import gymnasium as gym
 import pytest
 
-from rmworld_gym.agents import baselines
+from rmworld_gym.agents import baselines, zoo
 from rmworld_gym.agents.baselines import BASELINES, baseline_settings, make_baseline
-from rmworld_gym.agents.zoo import ZOO
 
 
 @pytest.mark.parametrize("name", BASELINES)
@@ -16,8 +15,8 @@ def test_every_baseline_learns_and_acts(name):
 
 
 def test_every_zoo_entry_holds_only_settings_that_its_algorithm_takes():
-    for name, entries in ZOO.items():
-        for entry in entries.values():
+    for name, baseline in BASELINES.items():
+        for entry in zoo.entries(baseline.algorithm).values():
             assert baseline_settings(name, None, **entry).keys() >= entry.keys()
 
 

@@ -9,7 +9,8 @@ from filelock import FileLock
 
 from rmworld_gym.agents.baselines import make_baseline
 from rmworld_gym.experiments import Contestant, Study, compare, comparison, load_policy
-from rmworld_gym.experiments.evaluation import episode_seed, evaluate
+from rmworld_gym.experiments.episodes import episode_seed
+from rmworld_gym.experiments.evaluation import evaluate
 
 SMALL = {"policy_kwargs": {"net_arch": [8]}, "batch_size": 16}
 
@@ -120,6 +121,16 @@ def test_editing_a_factory_discards_its_results(run, tmp_path, monkeypatch):
     assert len(run(study, run_missing=False).runs) == 1
     source.write_text("from contestants import Climber  # changed\n")
     assert run(study, run_missing=False).failures["error"].tolist() == ["not run yet"]
+
+
+def test_editing_a_module_that_a_factory_imports_discards_its_results_too(run, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "outer_factory.py").write_text("from inner_helper import Climber\n")
+    (helper := tmp_path / "inner_helper.py").write_text("from contestants import Climber\n")
+    study = line(Contestant("outer_factory:Climber"))
+    run(study)
+    helper.write_text("from contestants import Climber  # changed\n")
+    assert not run(study, run_missing=False).runs
 
 
 def test_a_sweep_picks_the_fastest_rate_on_other_seeds(run, tmp_path):

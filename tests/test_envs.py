@@ -123,7 +123,7 @@ def test_noise_and_limits_wrap_any_env():
 
 
 def test_limits_are_not_applied_to_observations_that_a_wrapper_changed():
-    with pytest.raises(ValueError, match="NormalizeObservation changes the observation"):
+    with pytest.raises(ValueError, match="NormalizeObservation may change the observation"):
         declared_limits(gym.wrappers.NormalizeObservation(gym.make(PENDULUM)))
 
 

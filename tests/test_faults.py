@@ -52,7 +52,7 @@ def saved_steps(out):
 def test_a_run_that_is_killed_while_saving_goes_on_to_its_end(tmp_path):
     steps = 0
     for _ in range(2):
-        with start(tmp_path, "--steps", "160", "--save-every", "0") as process:
+        with start(tmp_path, "--steps", "160", "--admit-fraction", "0.5", "--save-every", "0") as process:
             wait_for(process, lambda: saved_steps(tmp_path) > steps + 25)  # noqa: B023
             wait_for(process, lambda: list(tmp_path.glob(".checkpoint.*")))
             process.kill()
@@ -85,9 +85,7 @@ def test_a_request_to_stop_waits_for_the_fit_and_then_saves(tmp_path, monkeypatc
     with pytest.raises(SystemExit, match="130"):
         main(["train", *SHORT, "--out", str(tmp_path)])
     saved = WorldModelAgent.load(tmp_path / "checkpoint.zip")
-    whole = WorldModelAgent(gym.make(PENDULUM, max_episode_steps=20), admit_fraction=0.5).learn(
-        saved.num_timesteps
-    )
+    whole = WorldModelAgent(gym.make(PENDULUM, max_episode_steps=20)).learn(saved.num_timesteps)
     assert saved.model.fits == 2 and f"--resume --out {tmp_path}" in capsys.readouterr().err
     np.testing.assert_equal(saved.model.state_dict(), whole.model.state_dict())
 

@@ -145,7 +145,7 @@ def test_an_envs_simulator_takes_the_steps_that_the_env_takes(env_id):
     ("make", "cause"),
     [
         (lambda: WorldModelAgent(PENDULUM, query_budget=5).learn(0), "no probes and no simulator"),
-        (lambda: WorldModelAgent(gym.wrappers.NormalizeReward(gym.make(NOISY))).query(5), "NormalizeReward"),
+        (lambda: WorldModelAgent(gym.wrappers.ClipReward(gym.make(NOISY), -1)).query(5), "ClipReward"),
         (lambda: WorldModelAgent(NOISY, model="gru").query(5), "with memory"),
         (lambda: WorldModelAgent("rmworld/MultiUAV-v0").query(5), "probes"),
         (lambda: WorldModelAgent("rmworld/NoisyCartPole-v0", source=pool()), "the pool has 3 and 1"),

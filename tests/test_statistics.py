@@ -6,7 +6,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rmworld_gym.experiments.statistics import estimate, holm, paired_p_value, relative_saving, verdict
-from rmworld_gym.experiments.violations import violation_rate
 
 quick = settings(derandomize=True, deadline=None, max_examples=40)
 
@@ -34,9 +33,11 @@ def test_the_interquartile_mean_ignores_a_quarter_of_failures_and_no_more():
     assert estimate([1, 2, 3, 4, 5, np.inf, np.inf, np.inf]).iqm == np.inf
 
 
-def test_the_interval_covers_the_true_centre_about_as_often_as_stated():
-    estimates = [estimate(sample) for sample in np.random.default_rng(0).normal(size=(200, 12))]
-    assert 0.88 <= np.mean([each.low < 0 < each.high for each in estimates]) <= 0.99
+@pytest.mark.parametrize("seeds", [5, 8])
+def test_the_interval_covers_the_true_centre_about_as_often_as_stated(seeds):
+    estimates = [estimate(sample) for sample in np.random.default_rng(0).normal(size=(400, seeds))]
+    assert 0.92 <= np.mean([each.low < 0 < each.high for each in estimates]) <= 0.99
+    assert np.isnan(estimate([1, 2, 3, 4]).low)
 
 
 def test_never_reaching_loses_to_any_success_and_ties_with_itself():
@@ -53,15 +54,3 @@ def test_too_few_seeds_are_inconclusive():
     assert verdict(1, 2 / 32, pairs=5, comparisons=1) == "inconclusive"
     assert verdict(1, 0.3, pairs=12, comparisons=3) == "not significant"
     assert verdict(-1, 0.01, pairs=12, comparisons=3) == "worse"
-
-
-def test_the_violation_bound_matches_the_normal_approximation():
-    counts = np.random.default_rng(0).binomial(200, 0.01, size=400)
-    measured = violation_rate(counts, np.full(400, 200))
-    assert measured.upper - measured.rate == pytest.approx(1.645 * counts.std() / 200 / 20, rel=0.1)
-    assert measured.episode_share == pytest.approx(1 - 0.99**200, abs=0.05)
-
-
-def test_one_long_burst_does_not_hold_a_risk_that_scattered_violations_hold():
-    assert violation_rate([1] * 20, [100] * 20).holds(0.01)
-    assert not violation_rate([20] + [0] * 19, [100] * 20).holds(0.01)

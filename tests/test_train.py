@@ -28,6 +28,8 @@ def test_a_run_folder_is_whole_and_evaluate_replays_it(tmp_path, capsys):
             "2",
             "--risk",
             "0.1",
+            "--admit-fraction",
+            "0.5",
             "--tensorboard",
             "--out",
             str(out),

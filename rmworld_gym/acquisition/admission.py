@@ -68,7 +68,7 @@ class Admission:
         self.query_cost, self.lanes = 0.0, 1
         self.log: deque[Batch] = deque(maxlen=LOGGED)
         self._pending = buffer.emptied()
-        focus = Focus(len(model.state_scale), buffer["action"].shape[1], importance)
+        focus = Focus(len(model.state_scale), buffer["action"].shape[1], importance, buffer["obs"].dtype)
         self.learner = TransitionLearner(model, buffer, focus, settings, seed, ensemble)
         fraction, unselected = settings.admit_fraction, self.learner.has_memory
         self._block = MEMORY_BLOCK if unselected else BLOCK

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from rmworld_gym.models.protocol import Sampling, WorldModel
 
@@ -23,8 +24,10 @@ def weights_of(importance: Importance | None, states: np.ndarray, actions: np.nd
 class Focus:
     """The task quantities r_j are predictions at the points kept, or returns of the rollouts they form."""
 
-    def __init__(self, state_size: int, action_size: int, importance: Importance | None):
-        self._points = np.zeros((POINTS, state_size + action_size), np.float32)
+    def __init__(
+        self, state_size: int, action_size: int, importance: Importance | None, dtype: DTypeLike = np.float32
+    ):
+        self._points = np.zeros((POINTS, state_size + action_size), dtype)
         self._slopes = np.zeros((POINTS, state_size + 1), np.float32)
         self._rollout = np.full(POINTS, -1)  # -1 for a point that is a quantity by itself
         self._size, self._importance, self.count = state_size, importance, 0
@@ -32,7 +35,7 @@ class Focus:
     @property
     def points(self) -> tuple[np.ndarray, np.ndarray]:
         kept = self._points[: self.count]
-        return kept[:, : self._size].copy(), kept[:, self._size :].copy()
+        return kept[:, : self._size].copy(), kept[:, self._size :].astype(np.float32)
 
     def add(self, states: np.ndarray, actions: np.ndarray, slopes: np.ndarray | None = None) -> None:
         """Points of a rollout, with the `return_slopes` if its return is what matters."""

@@ -39,7 +39,7 @@ class Actor:
         # Falls widen an angle's spread, and would hide the small differences that decide whether one comes.
         fine = NEARBY * (buffer["next_obs"] - states).std(axis=0)
         units = np.clip(fine, task.model.state_scale / 10, task.model.state_scale)
-        self._states = np.array([np.median(states[:FIRST], axis=0), units], np.float32)
+        self._states = np.array([np.median(states[:FIRST], axis=0), units], states.dtype)
         self._actions = np.array([high + low, high - low]) / 2
         self._rewards = np.array([rewards.mean(), task.model.reward_scale], np.float32)
         self._policy, self._critic = _layers(rng, n, 2 * len(low)), _layers(rng, n + len(low), 1)
@@ -90,6 +90,7 @@ class Actor:
             after = outcomes[:, :REWARD] + (
                 rng.standard_normal((len(states), len(noise.T))) @ noise.T
             ).astype(np.float32)
+            outcomes = outcomes.astype(np.float32, copy=False)
             # The critic counts from the usual reward for ever, and an ended episode forgoes that.
             reward = outcomes[:, REWARD] - usual * (1 + outcomes[:, END] * DISCOUNT / (1 - DISCOUNT))
             onward = torch.from_numpy(DISCOUNT * (1 - outcomes[:, END])) * self._soft_value(
@@ -121,7 +122,7 @@ class Actor:
         return self._value(states, actions).add(entropy, alpha=ENTROPY / WORTH)
 
     def _scaled(self, states: np.ndarray) -> Tensor:
-        return torch.from_numpy((states - self._states[0]) / self._states[1]).asinh()
+        return torch.from_numpy((states - self._states[0]) / self._states[1]).float().asinh()
 
     def _in_bounds(self, actions: Tensor) -> np.ndarray:
         return self._actions[0] + self._actions[1] * actions.numpy()

@@ -15,11 +15,12 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
-from rmworld_gym.agents.zoo import ZOO
+from rmworld_gym.agents import zoo
 
 NOISES = {"normal": NormalActionNoise, "ornstein-uhlenbeck": OrnsteinUhlenbeckActionNoise}
 ZOO_ONLY_SETTINGS = {"zoo", "n_envs", "normalize", "noise_type", "noise_std"}
 MAX_ENVS = 1024
+WARM_UP_PARTS, SHORTEST_WARM_UP = 10, 100  # random steps take at most a tenth of a budget, or SB3's default
 
 
 @dataclass(frozen=True)
@@ -48,19 +49,43 @@ BASELINES = {
 }
 
 
-def baseline_settings(name: str, env_id: str | None, **settings: Any) -> dict[str, Any]:
-    """Zoo's entry for `env_id` (or for the id in the setting `zoo`), with `settings` laid over it."""
+def zoo_entry(name: str, env_id: str | None, settings: Mapping[str, Any]) -> str:
+    """The id of the Zoo entry that a baseline starts from: the setting `zoo`, or else the env's nearest."""
     if name not in BASELINES:
         raise ValueError(f"unknown baseline {name!r}; choose from {', '.join(BASELINES)}")
-    baseline = BASELINES[name]
+    algorithm = BASELINES[name].algorithm
+    entry = settings.get("zoo") or zoo.nearest_entry(algorithm, env_id)
+    if entry not in (known := zoo.entries(algorithm)):
+        raise ValueError(f"RL Zoo has no {name} entry {entry!r}; choose from {', '.join(known)}")
+    return entry
+
+
+def fitted_to_budget(
+    name: str, env_id: str | None, steps: int, settings: Mapping[str, Any]
+) -> dict[str, Any]:
+    """`settings` with the Zoo entry named. Its warm-up, meant for a million steps, is cut to `steps`."""
+    wait = baseline_settings(name, env_id, **settings).get("learning_starts", 0)
+    most = max(steps // WARM_UP_PARTS, SHORTEST_WARM_UP)
+    shorter = {"learning_starts": most} if wait > most else {}
+    return {**shorter, **settings, "zoo": zoo_entry(name, env_id, settings)}
+
+
+def provenance(settings: Mapping[str, Any]) -> str:
+    """Where the settings that `fitted_to_budget` returned come from, in words."""
+    source = "RL Zoo's defaults" if settings["zoo"] == zoo.DEFAULT else f"RL Zoo's {settings['zoo']}"
+    return source + (
+        f", learning_starts={settings['learning_starts']}" if "learning_starts" in settings else ""
+    )
+
+
+def baseline_settings(name: str, env_id: str | None, **settings: Any) -> dict[str, Any]:
+    """The `zoo_entry`, with `settings` laid over it."""
+    chosen, baseline = zoo_entry(name, env_id, settings), BASELINES[name]
     known = set(inspect.signature(baseline.load_class()).parameters) - {"env", "seed"} | ZOO_ONLY_SETTINGS
     if unknown := sorted(set(settings) - known):
         raise ValueError(f"{name} has no setting {unknown[0]!r}; it has {', '.join(sorted(known))}")
-    entries = ZOO[baseline.algorithm.lower()]
-    borrowed = settings.pop("zoo", None)
-    if borrowed is not None and borrowed not in entries:
-        raise ValueError(f"RL Zoo has no {name} entry {borrowed!r}; choose from {', '.join(entries)}")
-    entry = entries.get(borrowed or env_id or "default", entries["default"])
+    settings.pop("zoo", None)
+    entry = zoo.entries(baseline.algorithm)[chosen]
     merged = copy.deepcopy({**entry, **baseline.overrides, **settings})  # SB3 writes into policy_kwargs.
     # A new rate keeps Zoo's schedule, so that a sweep varies one thing.
     if _is_schedule(entry.get("learning_rate")) and isinstance(merged["learning_rate"], float):

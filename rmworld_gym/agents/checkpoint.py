@@ -14,7 +14,7 @@ from safetensors import SafetensorError
 from rmworld_gym import __version__
 from rmworld_gym.files import atomic_path
 
-FORMAT = 1
+FORMAT = 2  # format 1 has the same layout, with observations in float32 only
 MAX_BYTES, MAX_DESCRIPTION = 8 * 2**30, 16 * 2**20  # unpacked
 DESCRIPTION, ARRAYS = "agent.json", "arrays.safetensors"
 # zipfile raises RuntimeError for a password or an unknown packing, and json for endless nesting.
@@ -71,9 +71,9 @@ def read_checkpoint(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Group
                     f"{path} has a {DESCRIPTION} over the limit of {MAX_DESCRIPTION // 2**20} MiB"
                 )
             description = json.loads(archive.read(DESCRIPTION))
-            if description["format"] != FORMAT:
+            if description["format"] not in range(1, FORMAT + 1):
                 raise ValueError(
-                    f"{path} has checkpoint format {description['format']}, and this version reads format "
+                    f"{path} has checkpoint format {description['format']}, and this version reads up to "
                     f"{FORMAT}; upgrade rmworld_gym"
                 )
             arrays = safetensors.numpy.load(archive.read(ARRAYS))

@@ -1,28 +1,19 @@
 """One env, a Gymnasium vector env or an SB3 `VecEnv`, as lanes whose steps never cross a reset."""
 
 from collections.abc import Iterator, Sequence
-from copy import copy
+from copy import copy, deepcopy
 from typing import Any, NamedTuple, Protocol
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
-from gymnasium.vector.utils import iterate
-from stable_baselines3.common.vec_env import (
-    DummyVecEnv,
-    VecCheckNan,
-    VecEnv,
-    VecMonitor,
-    unwrap_vec_normalize,
-)
+from gymnasium.vector.utils import concatenate, create_empty_array, iterate
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
-from rmworld_gym.envs.limits import Limits
-from rmworld_gym.envs.radio.scenario import Scenario
-from rmworld_gym.wrappers.declared import declared_limits
-from rmworld_gym.wrappers.spaces import Spaces, as_batch
+from rmworld_gym.agents.stand_in import stand_in
+from rmworld_gym.wrappers.spaces import as_batch
 
 MAX_LANES = 1024
-ONLOOKERS = VecMonitor, VecCheckNan, gym.wrappers.vector.RecordEpisodeStatistics
 
 
 class Step(NamedTuple):
@@ -38,6 +29,10 @@ class Lanes(Protocol):
     single: gym.Env
     """An env with one lane's spaces and declarations."""
     count: int
+    env: Any
+    """As it was given."""
+    latest: tuple[list[Any], list[Any]]
+    """Every lane's observation and action of the last step, as the env gave and took them."""
 
     def start(self, waiting: Sequence[int], seed: int) -> dict[int, Any]:
         """First observations for lanes that are `waiting`. One left out gives its own after the next step."""
@@ -69,29 +64,31 @@ class OneLane:
     count = 1
 
     def __init__(self, env: gym.Env):
-        self.single = env
+        self.env = self.single = env
 
     def start(self, waiting: Sequence[int], seed: int) -> dict[int, Any]:
         return {0: self.single.reset(seed=seed)[0]}
 
     def step(self, actions: Sequence[Any]) -> Iterator[Step]:
-        yield Step(0, *self.single.step(actions[0]))
+        step = Step(0, *self.single.step(deepcopy(actions[0])))  # an env may change its action in place
+        self.latest = [step.next_obs], list(actions)
+        yield step
 
     def forget(self) -> None:
         pass
 
 
+class _InfosAsList(gym.wrappers.vector.DictInfoToList):
+    def close(self, **_: Any) -> None:
+        """The env is the user's. In Gymnasium 1.1, collecting a wrapper would close it."""
+
+
 class GymnasiumLanes:
     def __init__(self, env: VectorEnv):
-        self.count, self._env = env.num_envs, gym.wrappers.vector.DictInfoToList(env)
+        self.count, self.env, self._env = env.num_envs, env, _InfosAsList(env)
         base: Any = env.unwrapped
-        self.single = _stand_in(
-            env,
-            "env",
-            base,
-            getattr(base, "call", None),
-            env.single_observation_space,
-            env.single_action_space,
+        self.single = stand_in(
+            env, getattr(base, "call", None), env.single_observation_space, env.single_action_space
         )
         self._mode = AutoresetMode(
             getattr(base, "autoreset_mode", env.metadata.get("autoreset_mode", "NextStep"))
@@ -112,7 +109,8 @@ class GymnasiumLanes:
         filled = [space.sample() if action is None else action for action in actions]  # the env ignores those
         batch, *rest = self._env.step(np.array(filled, space.dtype))
         self._firsts = firsts = {}
-        for lane, (obs, reward, terminated, truncated, info) in enumerate(zip(self._split(batch), *rest)):
+        self.latest = self._split(batch), filled
+        for lane, (obs, reward, terminated, truncated, info) in enumerate(zip(self.latest[0], *rest)):
             if actions[lane] is None:
                 firsts[lane] = obs
                 continue
@@ -129,14 +127,8 @@ class GymnasiumLanes:
 
 class Sb3Lanes:
     def __init__(self, env: VecEnv):
-        if unwrap_vec_normalize(env) is not None:
-            raise ValueError(
-                "VecNormalize keeps changing the units, and the world model scales its own; take it off"
-            )
         self.count, self.env = env.num_envs, env
-        self.single = _stand_in(
-            env, "venv", env.unwrapped, env.env_method, env.observation_space, env.action_space
-        )
+        self.single = stand_in(env, env.env_method, env.observation_space, env.action_space)
         self._firsts: dict[int, Any] | None = None
 
     def start(self, waiting: Sequence[int], seed: int) -> dict[int, Any]:
@@ -147,7 +139,8 @@ class Sb3Lanes:
 
     def step(self, actions: Sequence[Any]) -> Iterator[Step]:
         batch, *rest = self.env.step(np.array(actions))
-        self._firsts = dict(enumerate(self._split(batch)))
+        self.latest = self._split(batch), list(actions)
+        self._firsts = dict(enumerate(self.latest[0]))
         for lane, (reward, done, info) in enumerate(zip(*rest)):
             cut = bool(done and info.get("TimeLimit.truncated", False))
             obs = info["terminal_observation"] if done else self._firsts[lane]
@@ -160,29 +153,28 @@ class Sb3Lanes:
         return as_batch(batch, self.single.observation_space)[0]
 
 
+def as_locals(lanes: Lanes, steps: Sequence[Step]) -> dict[str, Any]:
+    """The last step under the names of SB3's own loop, with a row for each env, resetting ones too."""
+    (seen, actions), space = lanes.latest, lanes.single.observation_space
+    rewards, dones = np.zeros(lanes.count, np.float32), np.zeros(lanes.count, bool)
+    infos: list[dict[str, Any]] = [{} for _ in range(lanes.count)]
+    for lane, next_obs, reward, terminated, truncated, info in steps:
+        rewards[lane], dones[lane] = np.asarray(reward).item(), terminated or truncated
+        infos[lane] = info | {"TimeLimit.truncated": bool(truncated and not terminated)}
+        if dones[lane]:
+            infos[lane]["terminal_observation"] = next_obs
+    empty: Any = create_empty_array(space, lanes.count)
+    new_obs = concatenate(space, seen, empty)
+    return {
+        "new_obs": new_obs,
+        "actions": np.array(actions),
+        "rewards": rewards,
+        "dones": dones,
+        "infos": infos,
+    }
+
+
 def as_vec_env(lanes: Lanes) -> VecEnv:
     if isinstance(lanes, Sb3Lanes):
         return lanes.env
     return DummyVecEnv([lambda: lanes.single] + [lambda: copy(lanes.single)] * (lanes.count - 1))
-
-
-def _stand_in(env: Any, inner: str, base: Any, call: Any, *spaces: gym.Space) -> gym.Env:
-    """The spaces of a vector env's lanes, with the limits that they declare."""
-
-    def declared(name: str) -> list[Any]:
-        return list(call("get_wrapper_attr", name)) if call and all(call("has_wrapper_attr", name)) else []
-
-    if any(isinstance(each, Scenario) for each in declared("scenario")):
-        raise ValueError("the agent learns one radio map at a time; pass a single env")
-    found = map(declared_limits, base.envs) if hasattr(base, "envs") else declared("limits")
-    stand_in: Any = Spaces(*spaces)
-    if limits := [each for each in found if isinstance(each, Limits)]:
-        while env is not base:
-            if not isinstance(env, ONLOOKERS):
-                raise ValueError(
-                    f"{type(env).__name__} may change what the envs' limits refer to; take it off"
-                )
-            env = getattr(env, inner)
-        lows, highs = zip(*limits)
-        stand_in.limits = Limits(np.max(lows, axis=0), np.min(highs, axis=0))
-    return stand_in

@@ -10,7 +10,7 @@ from rmworld_gym.models.protocol import LinkModel, WorldModel
 from rmworld_gym.models.radio import RadioModel
 from rmworld_gym.threads import one_thread
 from rmworld_gym.wrappers.declared import declared_scenario
-from rmworld_gym.wrappers.spaces import Actions, observation_size
+from rmworld_gym.wrappers.spaces import Actions, observation_size, precision
 
 
 @one_thread()
@@ -26,7 +26,9 @@ def choose_model(
         raise ValueError("model 'radio' needs an env with a radio scenario, such as rmworld/MultiUAV-v0")
     size, bounds = observation_size(env.observation_space), Actions(env.action_space).bounds
     if isinstance(model, str):
-        return (GruModel if model == "gru" else MlpModel)(size, bounds, settings, seed), scenario
+        return (GruModel if model == "gru" else MlpModel)(
+            size, bounds, settings, seed, precision(env.observation_space)
+        ), scenario
     if not isinstance(model, WorldModel):
         raise ValueError(f"model must be a name or a WorldModel; got a {type(model).__name__}")
     return model, scenario

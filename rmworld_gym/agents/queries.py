@@ -72,7 +72,7 @@ class Queries:
 
     def _bound(self, source: Simulator | Pool) -> PoolSource | SimulatorSource:
         self._core()
-        spaces = self._admission.observation_space, self._policy.actions
+        spaces = self._admission.observations, self._policy.actions
         return PoolSource(source, *spaces) if isinstance(source, Pool) else SimulatorSource(source, *spaces)
 
     def state_dict(self) -> dict[str, np.ndarray]:

@@ -5,7 +5,6 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import gymnasium as gym
-import numpy as np
 import torch
 
 from rmworld_gym.acquisition.admission import Admission
@@ -15,7 +14,7 @@ from rmworld_gym.agents.lanes import lanes_of
 from rmworld_gym.envs.limits import Limits
 from rmworld_gym.envs.radio.scenario import Scenario
 from rmworld_gym.threads import one_thread
-from rmworld_gym.wrappers.declared import declared_limits
+from rmworld_gym.wrappers.declared import usable_limits
 from rmworld_gym.wrappers.spaces import Spaces
 
 if TYPE_CHECKING:
@@ -63,6 +62,7 @@ def save(agent: "WorldModelAgent", path: str | os.PathLike[str]) -> None:
         "seed": agent.seed,
         "settings": asdict(agent.settings),
         "own_parts": agent.own_parts,
+        "uncounted_steps": agent.uncounted_steps,
         "clock": agent.admission.clocks[0],
         "scenario": agent.scenario and agent.scenario.plain(),
     }
@@ -95,7 +95,7 @@ def load(kind: type[Agent], path: str | os.PathLike[str], env: Any, changes: dic
         if not torch.cuda.is_available():
             saved.pop("device", None)
         if "limits" in groups and "limits" not in changes:
-            saved["limits"] = _with_declared(Limits(**groups["limits"]), env)
+            saved["limits"] = Limits.tightest([Limits(**groups["limits"]), usable_limits(env)])
         agent = kind(given, **saved | changes)
         if description.get("scenario") and not (
             agent.scenario and agent.scenario.shares_map(description["scenario"])
@@ -103,6 +103,7 @@ def load(kind: type[Agent], path: str | os.PathLike[str], env: Any, changes: dic
             raise ValueError(f"{path} was learned for other users, or another area, height or channel")
         _fill(agent, groups, path)
         agent.admission.clocks[0] = description["clock"]
+        agent.uncounted_steps = description.get("uncounted_steps", 0)
         core = agent.admission.core
         if isinstance(core, Admission) and core.use_reward(agent.policy.task.reward):
             agent.handover.dismiss()
@@ -118,9 +119,3 @@ def _fill(agent: "WorldModelAgent", groups: Groups, path: str | os.PathLike[str]
             part.load_state_dict(groups.get(name, {}))
         except (ValueError, IndexError) as error:
             raise ValueError(f"{path} {UNFIT}: in its {name}, {error}") from error
-
-
-def _with_declared(saved: Limits, env: gym.Env) -> Limits:
-    """The saved limits, narrowed to those of the env on which the agent will now run."""
-    declared = declared_limits(env) or saved
-    return Limits(np.maximum(saved.low, declared.low), np.minimum(saved.high, declared.high))

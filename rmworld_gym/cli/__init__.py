@@ -3,6 +3,7 @@
 import io
 import re
 import sys
+import warnings
 from collections.abc import Sequence
 from contextlib import redirect_stderr
 from dataclasses import replace
@@ -37,11 +38,18 @@ def _parse(arguments: Sequence[str]) -> Train | Evaluate | Diagnose | Compare | 
         raise ValueError(f"{cause.strip().rstrip('.')}; see --help") from None
 
 
+def _show_warning(message: object, *_: Any, **__: Any) -> None:
+    print(f"warning: {message}", file=sys.stderr)
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     arguments = tuple(sys.argv[1:] if arguments is None else arguments)
     try:
         command = _parse(arguments)
-        (replace(command, typed=arguments) if isinstance(command, Train) else command).run()
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            warnings.filterwarnings("ignore", "rich is experimental")  # from SB3's progress bar
+            (replace(command, typed=arguments) if isinstance(command, Train) else command).run()
     except (ValueError, OSError, ImportError) as error:
         sys.exit(f"error: {' '.join(str(error).split())}")
     except KeyboardInterrupt:

@@ -58,7 +58,9 @@ class Compare:
     scheduler: str | None = None
     """Address of a Dask scheduler to run on instead."""
     report_only: bool = False
-    """Run nothing; report on the runs that have finished."""
+    """Run nothing; report on the runs that have finished, whichever version did them."""
+    made_by: str | None = None
+    """With --report-only, the version whose runs to report on; by default the one that has the most."""
 
     def run(self) -> None:
         study = self._study()
@@ -71,8 +73,11 @@ class Compare:
             scheduler=self.scheduler,
             run_missing=not self.report_only,
             progress=True,
+            made_by=self.made_by,
         )
         print_results(results)
+        if self.report_only and not results.runs:
+            raise SystemExit(f"{self.out} has no finished run of this study; any report there is unchanged")
         print(f"Wrote {self.out / 'report.html'} and {self.out / 'results.csv'}")
         if len(results.failures) and not self.report_only:
             raise SystemExit(f"{len(results.failures)} of the runs did not finish")
@@ -87,7 +92,11 @@ class Compare:
                 raise ValueError(f"{self.study} has no contestant {unknown[0]!r}")
             kept = [each for each in study.contestants if not self.agents or each.name in self.agents]
             options["env_args"] = {**study.env_args, **options["env_args"]}
-            study = replace(study, contestants=kept, **options)
+            study = replace(study, **options)
+            from rmworld_gym.experiments.schedule import limits_of
+
+            # Leaving a contestant out must not change what the others are judged on.
+            study = replace(study, contestants=kept, limits=limits_of(study))
         elif self.env is not None and self.agents:
             study = Study(contestants=[Contestant(name) for name in self.agents], **options)
         else:

@@ -18,7 +18,7 @@ from rmworld_gym.experiments.study import WORLD_MODEL
 from rmworld_gym.interrupts import terminating_as_interrupt
 
 STEPS = 3000
-WORLD_MODEL_DEFAULTS = AgentSettings(admit_fraction=0.5)
+WORLD_MODEL_DEFAULTS = AgentSettings()
 
 
 @dataclass(frozen=True)
@@ -68,12 +68,14 @@ class Train:
 
         try:
             with terminating_as_interrupt():
-                print(train(settings, out, self.tensorboard, self.resume, self.save_every))
+                print(summary := train(settings, out, self.tensorboard, self.resume, self.save_every))
         except KeyboardInterrupt:
             if (out / CHECKPOINT).exists():
                 print(f"To go on: rmworld train --resume --out {shlex.quote(str(out))}", file=sys.stderr)
             raise
         print(f"Wrote {out}")
+        if needed := summary.episodes_needed:
+            print(f"To settle the risk: rmworld evaluate {shlex.quote(str(out))} --episodes {needed}")
 
     def _settings(self) -> RunSettings:
         agent, agent_args = self.agent.lower(), parse_assignments(self.agent_args)

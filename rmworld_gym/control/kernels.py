@@ -19,16 +19,16 @@ of the rows due to the residuals before t. Newton steps with a line search on th
 each step a QP in the nominal actions alone gives a safe plan, and the duality gap says when to stop.
 """
 
-from functools import partial
-
 import numpy as np
-from numba import njit
+
+from rmworld_gym.compiled import compiler
 
 Array = np.ndarray
 # With "reassoc", freshly compiled kernels round differently from cached ones, and so a seed has two results.
-_compiled = partial(njit, fastmath={"contract", "nsz", "arcp"}, error_model="numpy", no_cfunc_wrapper=True)
-kernel = _compiled(cache=True)
-part = _compiled(no_cpython_wrapper=True)  # only kernels may call these, which saves compiling a way in
+_OPTIONS: dict = {"fastmath": {"contract", "nsz", "arcp"}, "no_cfunc_wrapper": True}
+kernel = compiler(**_OPTIONS)
+# Only kernels may call these, which saves compiling a way in.
+part = compiler(cache=False, no_cpython_wrapper=True, **_OPTIONS)
 
 OPTIMISED, LQR, OPEN_LOOP = 0, 1, 2
 

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from rmworld_gym.envs.canvas import ALARM, BODY, FAINT, GOAL, INK, Canvas
 from rmworld_gym.envs.noise import NoiseKind
+from rmworld_gym.envs.options import reset_options
 from rmworld_gym.envs.plant import NoisyPlant
 
 SUBSTEPS, MAX_FORCE, TRACK, END_STOP, FALLEN = 4, 10.0, 1.5, 2.0, 0.8
@@ -65,7 +66,8 @@ class NoisyCartPole(NoisyPlant):
         self.model = mujoco.MjModel.from_xml_string((files("rmworld_gym.envs") / "cartpole.xml").read_text())
         self.data = mujoco.MjData(self.model)
 
-    def _start(self) -> None:
+    def _start(self, options: dict[str, Any] | None) -> None:
+        reset_options(options)
         mujoco.mj_resetData(self.model, self.data)
         self.data.qpos[:] = self.np_random.uniform(-0.1, 0.1, 2) + self._home
         self.data.qvel[:] = self.np_random.uniform(-0.1, 0.1, 2)

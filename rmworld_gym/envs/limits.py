@@ -1,6 +1,7 @@
 """How an environment declares limits, and reports that they were broken."""
 
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,10 +25,14 @@ class Limits(NamedTuple):
             raise ValueError(f"limits need low < high, with -inf and inf where free; got {low} and {high}")
         return cls(np.full(size, low), np.full(size, high))
 
+    @classmethod
+    def tightest(cls, limits: Iterable["Limits | None"]) -> "Limits | None":
+        """Those that keep all of `limits`; None if there are none."""
+        if not (boxes := [box for box in limits if box is not None]):
+            return None
+        lows, highs = zip(*boxes)
+        return cls.checked(np.max(lows, axis=0), np.min(highs, axis=0), len(lows[0]))
+
     def cost(self, observation: np.ndarray) -> float:
         """The value of `info["cost"]`: 1 if any limit is broken, else 0."""
         return float(((observation < self.low) | (observation > self.high)).any())
-
-
-def is_violation(info: dict[str, Any]) -> bool:
-    return bool(np.any(np.asarray(info.get("cost", 0.0)) > 0))

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from rmworld_gym.envs.canvas import ALARM, BODY, FAINT, INK, Canvas
 from rmworld_gym.envs.noise import NoiseKind
+from rmworld_gym.envs.options import reset_options
 from rmworld_gym.envs.plant import NoisyPlant
 
 DT, GRAVITY, MAX_TORQUE, MAX_SPEED = 0.05, 10.0, 2.0, 8.0
@@ -29,7 +30,7 @@ class NoisyPendulum(NoisyPlant):
     Action: torque in [-2, 2] N m. The disturbance is added after clipping.
     Reward: -(angle^2 + 0.1 speed^2 + 0.001 torque^2), before the step.
     Limit: |speed| <= `speed_limit`. A free fall from upright peaks at 7.7 rad/s.
-    Start: any angle, and a speed in [-1, 1].
+    Start: any angle, and a speed in [-1, 1]; or within the options `x_init` and `y_init` of `reset`.
     End: never; `gym.make` cuts episodes at 200 steps of 0.05 s.
     Arguments: `noise`, `noise_scale` (N m) and `gust_correlation` set the disturbance; `sensor_noise` is
     the standard deviation added to the observation, one number or one for each entry.
@@ -55,8 +56,9 @@ class NoisyPendulum(NoisyPlant):
             render_mode=render_mode,
         )
 
-    def _start(self) -> None:
-        self.state = self.np_random.uniform([-np.pi, -1.0], [np.pi, 1.0])
+    def _start(self, options: dict[str, Any] | None) -> None:
+        high = np.array(list(reset_options(options, x_init=np.pi, y_init=1.0).values()), float)
+        self.state = self.np_random.uniform(-high, high)
 
     def _place(self, observation: np.ndarray) -> None:
         self.state = np.array([np.arctan2(observation[1], observation[0]), observation[2]])

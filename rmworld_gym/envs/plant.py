@@ -45,7 +45,7 @@ class NoisyPlant(gym.Env[np.ndarray, np.ndarray], ABC):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
-        self._start()
+        self._start(options)
         self._disturbance.reset(self.np_random)
         self._sensor.reset(self.np_random)
         return self._sense()
@@ -83,7 +83,7 @@ class NoisyPlant(gym.Env[np.ndarray, np.ndarray], ABC):
         return (truth + self._sensor.sample()).astype(np.float32), {"cost": self.limits.cost(truth)}
 
     @abstractmethod
-    def _start(self) -> None:
+    def _start(self, options: dict[str, Any] | None) -> None:
         """Draw the first state."""
 
     @abstractmethod

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,22 +10,19 @@ from filelock import FileLock, Timeout
 from rich.console import Console
 from rich.progress import track
 
-from rmworld_gym.experiments import fingerprint
 from rmworld_gym.experiments.cluster import DaskWorkers
-from rmworld_gym.experiments.entrants import make_entrant, trains
-from rmworld_gym.experiments.environments import make_env
 from rmworld_gym.experiments.measures import MEASURES, TO_THRESHOLD
 from rmworld_gym.experiments.report import write_report
 from rmworld_gym.experiments.results import Results
 from rmworld_gym.experiments.run import Job, Run
+from rmworld_gym.experiments.schedule import Entry, Jobs, Schedule
 from rmworld_gym.experiments.store import Store
-from rmworld_gym.experiments.study import FIRST_SWEEP_SEED, Contestant, Study
+from rmworld_gym.experiments.study import Study
 from rmworld_gym.experiments.sweep import rank_rates
+from rmworld_gym.experiments.versions import editions, fullest
 from rmworld_gym.experiments.workers import LocalWorkers, ThisProcess, Workers
 
 MAX_WORKERS = 1024
-Plan = dict[int, tuple[str, Job]]
-"""The cache key and the job of each seed."""
 
 
 def compare(
@@ -37,92 +33,68 @@ def compare(
     scheduler: str | None = None,
     run_missing: bool = True,
     progress: bool = False,
+    made_by: str | None = None,
 ) -> Results:
     """Do the runs that `out` lacks, and write results.csv and report.html there.
 
     `workers` is the number of local processes: one for each core by default, and 0 for this process.
     `scheduler` is the address of a Dask scheduler to use instead. With `run_missing=False` nothing is run,
-    and the results hold the runs that have finished.
+    and the results hold the runs that have finished, whichever version did them; `made_by` names one.
     """
     if workers is not None and not 0 <= workers <= MAX_WORKERS:
         raise ValueError(f"workers must be from 0 to {MAX_WORKERS}, not {workers}")
     if workers is not None and scheduler is not None:
         raise ValueError("give workers or a scheduler, not both")
+    if made_by is not None and run_missing:
+        raise ValueError("made_by picks among finished runs, so it needs --report-only (run_missing=False)")
     _check_tests(study)
-    # Every key is fixed now, so that editing a source file in the meantime cannot relabel a run.
-    seeds, sweep_seeds = study.training_seeds, range(FIRST_SWEEP_SEED, FIRST_SWEEP_SEED + study.sweep_seeds)
-    with closing(make_env(study.env, study.env_args_of(seeds[0]))) as env:
-        assert env.spec is not None
-        code = fingerprint.of_env(study.env, env.spec, study.env_args.values())
-        contestants, planned = study.contestants, partial(_plan, study, env.spec.id, code)
-    trials = {c.name: {r: planned(c, r, sweep_seeds) for r in c.learning_rates} for c in contestants}
-    finals = {c.name: {r: planned(c, r, seeds) for r in c.learning_rates} for c in contestants}
-    plans = {c.name: planned(c, None, seeds) for c in contestants if not c.learning_rates}
-    store = Store(Path(out))
+    schedule, store = Schedule(study), Store(Path(out))
+    stored = editions(schedule, store)
+    entries = schedule.entries if run_missing else _finished_entries(schedule, stored, store, made_by)
 
     with ExitStack() as stack:
         pool = None
         if run_missing:
             _lock(stack, store.folder)
             pool = stack.enter_context(closing(_start_workers(workers, scheduler)))
-        all_trials = [plan for by_rate in trials.values() for plan in by_rate.values()]
-        _complete([*all_trials, *plans.values()], store, pool, progress)
+        plans = {name: entry.finals[None] for name, entry in entries.items() if not entry.trials}
+        trials = [(name, jobs) for name, entry in entries.items() for jobs in entry.trials.values()]
+        _complete([*(jobs for _, jobs in trials), *plans.values()], store, pool, progress)
 
         sweeps: list[dict[str, Any]] = []
         chosen = {}
-        for contestant in contestants:
+        for contestant in study.contestants:
             name = contestant.name
-            tried = {rate: _finished(plan, store) for rate, plan in trials[name].items()}
+            tried = {rate: _finished(jobs, store) for rate, jobs in entries[name].trials.items()}
             if rows := rank_rates(tried, study.threshold, study.budget(contestant)):
                 sweeps += [{"contestant": name, **row} for row in rows]
-                chosen[name] = finals[name][rows[0]["learning_rate"]]
+                chosen[name] = entries[name].finals[rows[0]["learning_rate"]]
         _complete(chosen.values(), store, pool, progress)
 
-    plans |= chosen
-    keys = {(name, seed): key for name, plan in plans.items() for seed, (key, _) in plan.items()}
-    trial_keys = [
-        (name, seed, key)
-        for name, by_rate in trials.items()
-        for plan in by_rate.values()
-        for seed, (key, _) in plan.items()
-    ]
-    results = Results(study, store, keys, trial_keys, sweeps)
-    write_report(results)
+    keys = {(name, seed): key for name, jobs in (plans | chosen).items() for seed, (key, _) in jobs.items()}
+    trial_keys = [(name, seed, key) for name, jobs in trials for seed, (key, _) in jobs.items()]
+    results = Results(
+        schedule, store, keys, trial_keys, sweeps, {name: list(v) for name, v in stored.items()}
+    )
+    if results.runs or run_missing or not (store.folder / "results.csv").exists():
+        write_report(results)
     return results
 
 
-def _plan(
-    study: Study, env_id: str, code: list[Any], contestant: Contestant, rate: float | None, seeds: range
-) -> Plan:
-    try:
-        entrant = make_entrant(contestant, env_id, rate)
-        steps = study.budget(contestant) if trains(entrant) else 0
-        if contestant.save_policy and not trains(entrant):
-            raise ValueError("save_policy is for agents that the study trains")
-        stop_at = study.threshold if study.stop_at_threshold and steps else None
-        jobs = [
-            Job(
-                study.env,
-                study.env_args_of(seed),
-                entrant,
-                seed,
-                steps,
-                eval_every=study.interval(contestant) if steps else 1,
-                episodes=int(study.episodes),
-                stop_at=None if stop_at is None else float(stop_at),
-                violation_penalty=float(contestant.violation_penalty),
-                save_policy=contestant.save_policy and seed < FIRST_SWEEP_SEED,
-                evaluation_seed=study.evaluation_seed,
-                query_costs=tuple(map(float, contestant.query_costs)) or None,
-            )
-            for seed in seeds
-        ]
-        return {job.seed: (job.key(code), job) for job in jobs}
-    except ValueError as error:
-        raise ValueError(f"contestant {contestant.name!r}: {error}") from error
+def _finished_entries(
+    schedule: Schedule, stored: dict[str, dict[str, Entry]], store: Store, made_by: str | None
+) -> dict[str, Entry]:
+    found = {name: fullest(by_version, store, made_by) for name, by_version in stored.items()}
+    if made_by and not any(found.values()):
+        known = ", ".join(sorted({version for by_version in stored.values() for version in by_version}))
+        raise ValueError(f"{store.folder} has no run of this study by {made_by}; it has {known or 'none'}")
+    return {
+        name: found[name] or (entry.with_keys({}) if made_by else entry)
+        for name, entry in schedule.entries.items()
+    }
 
 
-def _complete(plans: Iterable[Plan], store: Store, pool: Workers | None, progress: bool) -> None:
+def _complete(plans: Iterable[Jobs], store: Store, pool: Workers | None, progress: bool) -> None:
     if pool is None:
         return
     missing: dict[str, Job] = {}
@@ -136,7 +108,7 @@ def _complete(plans: Iterable[Plan], store: Store, pool: Workers | None, progres
             store.write(key, outcome)
 
 
-def _finished(plan: Plan, store: Store) -> list[Run]:
+def _finished(plan: Jobs, store: Store) -> list[Run]:
     return [run for key, _ in plan.values() if (run := store.read(key))]
 
 

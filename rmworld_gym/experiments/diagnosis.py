@@ -10,9 +10,12 @@ from matplotlib.figure import Figure
 
 from rmworld_gym.agents.world_model import WorldModelAgent
 from rmworld_gym.envs.canvas import BODY, INK
-from rmworld_gym.experiments.evaluation import MAX_EPISODES, STEP_CAP, episode_seed
+from rmworld_gym.experiments.episodes import STEP_CAP, episode_seed, play, time_limit
+from rmworld_gym.experiments.evaluation import MAX_EPISODES
 from rmworld_gym.experiments.pictures import PathLike, save_figure
+from rmworld_gym.experiments.violations import ViolationRate, violation_rate
 from rmworld_gym.models.protocol import REWARD, WorldModel
+from rmworld_gym.wrappers.referee import Refereed
 
 SHOWN = 3  # observed values whose rollouts are drawn
 POOR = 0.3  # an error, as a share of what there was to predict, past which plans suffer
@@ -41,6 +44,11 @@ class Diagnosis:
     """The posterior's variance at each step, over the noise's; empty for a radio model."""
     covered: float
     """The share of residuals inside the calibrated 95% band."""
+    violations: ViolationRate
+    risk: float | None
+    """The risk asked, if the agent has limits."""
+    terminated: np.ndarray
+    """Whether the env ended each episode."""
 
     def findings(self) -> list[str]:
         found, worst = [], int(self.unexplained.argmax())
@@ -64,6 +72,8 @@ class Diagnosis:
             )
         if len(self.leverages) and np.mean(self.leverages > UNSEEN) > 0.05:
             found.append("The policy often goes where it has no labels: train for longer, or admit more.")
+        if self.risk and self.violations.verdict(self.risk) == "broken":
+            found.append("Limits are broken more often than the risk allows: check that they can be kept.")
         if self.covered < 0.85:
             found.append(
                 "Residuals are larger than calibrated, so the risk may not hold: learn for longer here."
@@ -84,7 +94,12 @@ class Diagnosis:
             f"{len(self.errors):<3d} steps  worst error {self.errors[-1].max():.2f} spreads of the state",
             f"reward     error {self.reward_error:.2f} of its spread",
             f"coverage   the 95% band holds {self.covered:.0%} of residuals{unseen}",
+            f"terminated {self.terminated.sum()} of {len(self.terminated)} episodes",
         ]
+        if self.risk or self.violations.rate:
+            lines.append(f"violations {self.violations}")
+        if self.risk:
+            lines.append(f"risk asked {self.risk:.2%}: {self.violations.judged(self.risk)}")
         return "\n".join([*lines, *(f"- {finding}" for finding in self.findings())])
 
     def plot(self, path: PathLike) -> None:
@@ -123,17 +138,18 @@ def diagnose(
     if not agent.model.fits:
         raise ValueError("the model has not been fitted yet; train for more steps")
     policy, model = agent.policy, agent.model
-    with closing(make_env()) as env:
+    with closing(Refereed(make_env(), policy.limits)) as env:
+        longest = min(time_limit(env) or STEP_CAP, STEP_CAP)
         runs = [_episode(agent, env, episode_seed(seed, number)) for number in range(episodes)]
     size, k = policy.task.obs_size, policy.disturbed
-    pairs = [_ahead(agent, states, actions) for states, actions, _, _ in runs]
+    pairs = [_ahead(agent, states, actions) for states, actions, *_ in runs]
     misses = np.vstack([predicted - true for predicted, true in pairs])
     reached = np.isfinite(misses).any(axis=(0, 2))
     states, changes = (
         np.vstack(part) for part in zip(*[(run[0][:-1], np.diff(run[0], axis=0)) for run in runs])
     )
     actions, rewards, innovations = (np.concatenate([run[i] for run in runs]) for i in (1, 2, 3))
-    fitted = policy.task.outcomes(states, actions)[:, REWARD]
+    fitted = (policy.task.outcomes if policy.task.reward else model.step)(states, actions)[:, REWARD]
     leverages = np.empty(0)
     if isinstance(model, WorldModel):
         leverages = np.sum(model.head.whiten(model.features(states, actions)) ** 2, axis=1)
@@ -149,22 +165,26 @@ def diagnose(
         float(np.sqrt(np.mean((fitted - rewards) ** 2)) / model.reward_scale),
         leverages,
         float(np.mean(np.abs(innovations) <= band + 1e-9)),
+        violation_rate([run[4].sum() for run in runs], [len(run[4]) for run in runs], longest),
+        policy.settings.risk if policy.limit_count else None,
+        np.array([run[5][-1] for run in runs]),
     )
 
 
 def _episode(agent: WorldModelAgent, env: gym.Env, seed: int) -> tuple[np.ndarray, ...]:
-    """The model's states, one more than there are steps; the actions, the rewards and the innovations."""
-    policy, (obs, _), state, rows = agent.policy, env.reset(seed=seed), None, []
-    for _ in range(STEP_CAP):
-        action, state = agent.predict(obs, state)
-        obs, reward, terminated, truncated, _ = env.step(action)
-        (after,), (history,) = policy.perceive(policy.flat(obs)[None], state)
+    """The model's states, one more than there are steps; the actions, the rewards, the innovations, the
+    violations, and the terminations."""
+    policy, rows = agent.policy, []
+    for step in play(agent, env, seed, STEP_CAP):
+        (memory,) = step.state
+        (after,), (history,) = policy.perceive(policy.flat(step.next_obs)[None], step.state)
         innovation = (
-            history[: policy.disturbed] - (policy.law.forecast[0] @ state[0].history)[: policy.disturbed]
+            history[: policy.disturbed] - (policy.law.forecast[0] @ memory.history)[: policy.disturbed]
         )
-        rows.append((state[0].state, state[0].action, np.asarray(reward).item(), innovation))
-        if terminated or truncated:
-            break
+        reward = np.asarray(step.reward).item()
+        rows.append(
+            (memory.state, memory.action, reward, innovation, step.info["violation"], step.terminated)
+        )
     states, *rest = map(np.array, zip(*rows))
     return np.vstack([states, after]), *rest
 

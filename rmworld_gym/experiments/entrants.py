@@ -3,7 +3,6 @@
 import copy
 import hashlib
 import inspect
-import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,9 +12,10 @@ import cloudpickle
 import gymnasium as gym
 from stable_baselines3.common.base_class import BaseAlgorithm
 
-from rmworld_gym.agents.baselines import BASELINES, baseline_settings, make_baseline
+from rmworld_gym.agents import zoo
+from rmworld_gym.agents.baselines import BASELINES, fitted_to_budget, make_baseline
 from rmworld_gym.experiments import fingerprint, saved_policy
-from rmworld_gym.experiments.environments import allow_local_imports
+from rmworld_gym.experiments.environments import import_function
 from rmworld_gym.experiments.study import WORLD_MODEL, Contestant
 
 Builder = Callable[[Callable[[], gym.Env], int], Any]
@@ -34,13 +34,17 @@ class Entrant(Protocol):
 class BaselineEntrant:
     name: str
     settings: Mapping[str, Any]
+    """As the user gave them."""
+    fitted: Mapping[str, Any]
+    """With the Zoo entry named, and fitted to the budget."""
 
     def identity(self) -> Any:
-        return [self.name, self.settings, fingerprint.version_of(BASELINES[self.name].package)]
+        package = fingerprint.of_library(BASELINES[self.name].package)
+        return [self.name, self.settings, package, fingerprint.Software("zoo", zoo.TEXT)]
 
     def prepare(self) -> Builder:
         BASELINES[self.name].load_class()
-        return lambda make_env, seed: make_baseline(self.name, make_env, seed, **self.settings)
+        return lambda make_env, seed: make_baseline(self.name, make_env, seed, **self.fitted)
 
 
 @dataclass(frozen=True)
@@ -52,13 +56,7 @@ class FactoryEntrant:
         return [self.target, self.settings, fingerprint.of_module(self.target.partition(":")[0])]
 
     def prepare(self) -> Builder:
-        allow_local_imports()
-        try:
-            factory = pkgutil.resolve_name(self.target)
-        except (ImportError, AttributeError, ValueError) as error:
-            raise ValueError(f"cannot import {self.target}: {error}") from error
-        if not callable(factory):
-            raise ValueError(f"{self.target} must be a function of (env, seed)")
+        factory = import_function(self.target, "(env, seed)")
         settings = copy.deepcopy(self.settings)  # What one run does to them must not reach the next.
         if "seed" in inspect.signature(factory).parameters:  # It may be keyword-only, as our agent's is.
             return lambda make_env, seed: factory(make_env(), seed=seed, **settings)
@@ -95,7 +93,9 @@ def trains(entrant: Entrant) -> bool:
     return isinstance(entrant, BaselineEntrant | FactoryEntrant)
 
 
-def make_entrant(contestant: Contestant, env_id: str, learning_rate: float | None = None) -> Entrant:
+def make_entrant(
+    contestant: Contestant, env_id: str, steps: int, learning_rate: float | None = None
+) -> Entrant:
     """Work out which kind `contestant` is, and refuse what could never run."""
     agent, settings = contestant.agent, dict(contestant.settings)
     if learning_rate is not None:
@@ -103,8 +103,7 @@ def make_entrant(contestant: Contestant, env_id: str, learning_rate: float | Non
     if not isinstance(agent, str):
         return _object_entrant(agent, settings)
     if agent in BASELINES:
-        # Resolved here, so that Zoo's values are part of the cache key.
-        return BaselineEntrant(agent, baseline_settings(agent, env_id, **settings) | {"zoo": "default"})
+        return BaselineEntrant(agent, settings, fitted_to_budget(agent, env_id, steps, settings))
     if agent.endswith(".zip"):
         return _file_entrant(Path(agent), settings)
     if agent == WORLD_MODEL or ":" in agent:

@@ -1,5 +1,7 @@
 """The numbers that describe one run."""
 
+from typing import Any
+
 import numpy as np
 
 from rmworld_gym.experiments.run import Run
@@ -16,6 +18,10 @@ LOWER_IS_BETTER = (
     *TO_THRESHOLD.values(),
     "train_violations",
     "violation_rate",
+    "own_violation_rate",
+    "train_terminations",
+    "termination_rate",
+    "queries",
     "action_ms_median",
     "action_ms_p99",
 )
@@ -25,7 +31,7 @@ MEASURES = (*HIGHER_IS_BETTER, *LOWER_IS_BETTER)
 def measure(run: Run, threshold: float | None, horizon: int | None) -> dict[str, float]:
     """Every measure of a run; `auc` only if there is a `horizon`, in steps, to take it over."""
     last = run.curve[-1]
-    values = {"return": last.mean_return}
+    values: dict[str, Any] = {"return": last.mean_return}
     if horizon is not None:
         values["auc"] = mean_height(run, horizon)
     if threshold is not None:
@@ -34,10 +40,15 @@ def measure(run: Run, threshold: float | None, horizon: int | None) -> dict[str,
     values |= {total: getattr(last, total) for total in TO_THRESHOLD.values()}
     values |= {
         "train_violations": last.train_violations,
-        "violation_rate": sum(run.violations) / sum(run.lengths),
+        "violation_rate": run.violations and sum(run.violations) / sum(run.lengths),
+        "own_violation_rate": run.own_violations and sum(run.own_violations) / sum(run.lengths),
+        "train_terminations": last.train_terminations,
+        "termination_rate": run.terminated and sum(run.terminated) / len(run.terminated),
+        "queries": last.queries,
         "action_ms_median": run.action_ms_median,
         "action_ms_p99": run.action_ms_p99,
     }
+    values = {name: value for name, value in values.items() if value is not None}
     taken = {*MEASURES, "contestant", "seed"}
     return values | {f"own_{name}" if name in taken else name: v for name, v in run.diagnostics.items()}
 

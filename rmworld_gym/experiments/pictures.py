@@ -2,8 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from itertools import islice
-from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -12,7 +10,7 @@ from PIL import Image
 
 from rmworld_gym.envs.canvas import ALARM, BODY, INK
 from rmworld_gym.envs.limits import Limits
-from rmworld_gym.experiments.evaluation import Policy
+from rmworld_gym.experiments.episodes import Policy, play
 from rmworld_gym.files import atomic_path
 from rmworld_gym.wrappers import DisturbanceFeedbackPolicy
 
@@ -28,11 +26,14 @@ def save_figure(figure: Figure, path: PathLike) -> None:
 
 
 def plot_learning(episodes: Sequence[Sequence[float]], title: str, path: PathLike) -> None:
-    """Each training episode's return and violations, from rows of (last step, return, violations)."""
-    steps, returns, violations = np.reshape(episodes, (-1, 3)).T
+    """The training episodes, from rows of (last step, return, violations, terminated)."""
+    steps, returns, violations, terminated = np.reshape(episodes, (-1, 4)).T
     figure = Figure(figsize=(7, 4.6), layout="constrained")
     top, bottom = figure.subplots(2, sharex=True, height_ratios=[3, 1])
     top.plot(steps, returns, ".-", color=BODY)
+    if (ended := terminated == 1).any():
+        top.plot(steps[ended], returns[ended], "x", color=ALARM, label="terminated")
+        top.legend(frameon=False)
     top.set_title(title + ("" if len(steps) else ": no episode ended"), parse_math=False)
     top.set_ylabel("Return of a training episode")
     bottom.plot(steps, violations, ".-", color=ALARM)
@@ -43,23 +44,11 @@ def plot_learning(episodes: Sequence[Sequence[float]], title: str, path: PathLik
     save_figure(figure, path)
 
 
-def _episode(policy: Policy, env: gym.Env, seed: int) -> Any:
-    """Yield (observation, action, policy's state) before each step."""
-    (obs, _), state, done = env.reset(seed=seed), None, False
-    while not done:
-        action, state = policy.predict(
-            obs, state=state, episode_start=np.array([state is None]), deterministic=True
-        )
-        yield obs, action, state
-        obs, _, terminated, truncated, _ = env.step(action.item() if env.action_space.shape == () else action)
-        done = terminated or truncated
-
-
 def record_gif(policy: Policy, env: gym.Env, path: PathLike, seed: int = 0) -> None:
     """Animate one episode of an env made with `render_mode="rgb_array"`."""
     frames = [
         Image.fromarray(np.asarray(env.render())).quantize(64, Image.Quantize.FASTOCTREE)
-        for _ in islice(_episode(policy, env, seed), MOST_FRAMES)
+        for _ in play(policy, env, seed, MOST_FRAMES)
     ]
     with atomic_path(path) as scratch:
         duration = 1000 / env.metadata.get("render_fps", 20)
@@ -73,7 +62,7 @@ def plot_plan(
 
     By default it is the plan that first comes about as near to a limit as any does.
     """
-    memories = [state[0] for _, _, state in islice(_episode(policy, env, seed), MOST_FRAMES)]
+    memories = [step.state[0] for step in play(policy, env, seed, MOST_FRAMES)]
     size, horizon = policy.disturbed, policy.settings.horizon
     happened = np.array([np.append(memory.state[:size], memory.action) for memory in memories])
     if at is None:

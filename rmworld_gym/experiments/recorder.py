@@ -9,15 +9,14 @@ import pandas as pd
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import KVWriter
 
-from rmworld_gym.envs.limits import is_violation
 from rmworld_gym.experiments import run_folder
 from rmworld_gym.experiments.admission_log import admission_table
-from rmworld_gym.experiments.saved_policy import normalizer_of
+from rmworld_gym.experiments.episodes import normalizer_of
 from rmworld_gym.experiments.saved_replay import save_replay
 from rmworld_gym.files import atomic_path
 from rmworld_gym.interrupts import uninterrupted
 
-EPISODE_COLUMNS = ["step", "return", "violations"]
+EPISODE_COLUMNS = ["step", "return", "violations", "terminated"]
 
 
 class Recorder(BaseCallback, KVWriter):
@@ -27,8 +26,10 @@ class Recorder(BaseCallback, KVWriter):
         super().__init__()
         self._agent, self._folder, self._seconds, self._saved = agent, folder, seconds, time.monotonic()
         self._violations: Counter[int] = Counter()
-        self.episodes = self._earlier(run_folder.EPISODES, "step").to_numpy().tolist()
-        """Each episode's last step, return and violations."""
+        self.episodes = (
+            self._earlier(run_folder.EPISODES, "step").reindex(columns=EPISODE_COLUMNS).to_numpy().tolist()
+        )
+        """Each episode's last step, return and violations, and whether the env ended it; NaN if unknown."""
         self._log = self._earlier(run_folder.PROGRESS, "time/total_timesteps").to_dict("records")
         self._admitted = self._earlier(run_folder.ADMISSION_TABLE, "step")
 
@@ -72,9 +73,10 @@ class Recorder(BaseCallback, KVWriter):
 
     def _on_step(self) -> bool:
         for index, info in enumerate(self.locals["infos"]):
-            self._violations[index] += is_violation(info)
-            if "episode" in info:
-                self.episodes.append([self.num_timesteps, info["episode"]["r"], self._violations.pop(index)])
+            self._violations[index] += info["violation"]
+            if self.locals["dones"][index]:
+                counts = self._violations.pop(index), int(not info["TimeLimit.truncated"])
+                self.episodes.append([self.num_timesteps, info["episode"]["r"], *counts])
         if time.monotonic() - self._saved >= self._seconds:
             self.save()
         return True

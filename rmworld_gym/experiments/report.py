@@ -1,34 +1,52 @@
 """Write results.csv and the self-contained report.html."""
 
 import base64
+import hashlib
+from pathlib import Path
 
 import jinja2
 
-from rmworld_gym.experiments import fingerprint
+from rmworld_gym import __version__
 from rmworld_gym.experiments.curves import curves_png
+from rmworld_gym.experiments.format_1 import is_format_1
 from rmworld_gym.experiments.results import Results
 from rmworld_gym.experiments.tables import text_tables
-from rmworld_gym.files import atomic_path
+from rmworld_gym.files import write_bytes
+
+TABLE, PAGE = "results.csv", "report.html"
 
 
 def write_report(results: Results) -> None:
+    tidy, versions = results.tidy, results.versions.set_index("contestant")
+    if not versions["present"].all():
+        tidy = tidy.assign(version=tidy["contestant"].map(versions["version"]))
     # A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
     formula = r"^(?=\s*[=+\-@])"
-    safe = results.tidy.replace({"contestant": formula, "measure": formula}, "'", regex=True)
-    with atomic_path(results.folder / "results.csv") as scratch:
-        safe.to_csv(scratch, index=False)
-
+    safe = tidy.replace(dict.fromkeys(["contestant", "measure", "version"], formula), "'", regex=True)
+    table = safe.to_csv(index=False).encode()
     templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("rmworld_gym", "experiments"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
+        loader=jinja2.PackageLoader(__package__, "."), autoescape=True, undefined=jinja2.StrictUndefined
     )
-    page = templates.get_template("report.html").render(
+    page = templates.get_template(PAGE).render(
         study=results.study,
         tables=text_tables(results),
         curves=base64.b64encode(curves_png(results)).decode() if results.runs else "",
         trained={name for (name, _), run in results.runs.items() if run.curve[-1].steps},
-        libraries=fingerprint.of_libraries(),
+        libraries=versions["libraries"].to_dict(),
+        version=__version__,
     )
-    with atomic_path(results.folder / "report.html") as scratch:
-        scratch.write_text(page, encoding="utf-8")
+    _keep_earlier(results.folder, table)
+    write_bytes(results.folder / TABLE, table)
+    write_bytes(results.folder / PAGE, page.encode())
+
+
+def _keep_earlier(folder: Path, table: bytes) -> None:
+    """Copy the last report into `earlier/`, if the new `table` lacks any of its rows."""
+    if not (folder / TABLE).is_file():
+        return
+    last = (folder / TABLE).read_bytes()
+    if set(last.splitlines()[1:]) - set(table.splitlines()) or is_format_1(folder / PAGE):
+        for path in filter(Path.is_file, (folder / TABLE, folder / PAGE)):
+            write_bytes(
+                folder / "earlier" / hashlib.sha256(last).hexdigest()[:8] / path.name, path.read_bytes()
+            )

@@ -1,8 +1,9 @@
 """A study's runs as pandas frames."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from functools import cached_property
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,11 @@ import pandas as pd
 
 from rmworld_gym.experiments import statistics, sweep
 from rmworld_gym.experiments.measures import HIGHER_IS_BETTER, TO_THRESHOLD, measure
-from rmworld_gym.experiments.run import Point
+from rmworld_gym.experiments.run import Point, Run
 from rmworld_gym.experiments.saved_policy import POLICY_FILE, STATISTICS_FILE
+from rmworld_gym.experiments.schedule import Schedule
 from rmworld_gym.experiments.store import Store
-from rmworld_gym.experiments.study import Study
+from rmworld_gym.experiments.versions import version_of
 from rmworld_gym.experiments.violations import ViolationRate, violation_rate
 
 RUN = ["contestant", "seed"]
@@ -25,18 +27,26 @@ class Results:
 
     def __init__(
         self,
-        study: Study,
+        schedule: Schedule,
         store: Store,
         keys: Mapping[tuple[str, int], str],
         sweep_keys: Sequence[tuple[str, int, str]],
         sweep_rows: Sequence[dict[str, Any]],
+        stored_versions: Mapping[str, Sequence[str]],
     ) -> None:
-        self.study, self.folder = study, store.folder
-        self._store, self._keys = store, keys
+        self.study = study = schedule.study
+        self.folder, self.limits = store.folder, schedule.limits
+        """`limits` are those that all were judged on, beside the env's own."""
+        self._store, self._keys, self._stored_versions = store, keys, stored_versions
+        self._present = {key for entry in schedule.entries.values() for key, _ in entry.jobs()}
         planned = [
             (name, seed, keys.get((name, seed))) for name in study.names for seed in study.training_seeds
         ]
-        self.runs = {(name, seed): run for name, seed, key in planned if key and (run := store.read(key))}
+        self.runs = {
+            (name, seed): self._as_judged(run)
+            for name, seed, key in planned
+            if key and (run := store.read(key))
+        }
         self.sweeps = pd.DataFrame(sweep_rows, columns=sweep.COLUMNS)
         if study.stop_at_threshold:
             self.sweeps["auc"] = np.nan
@@ -77,9 +87,35 @@ class Results:
         rows = [
             (*which, i, *episode)
             for which, run in self.runs.items()
-            for i, episode in enumerate(zip(run.returns, run.lengths, run.violations))
+            for i, episode in enumerate(
+                zip_longest(
+                    run.returns, run.lengths, run.violations or (), run.terminated or (), fillvalue=np.nan
+                )
+            )
         ]
-        return pd.DataFrame(rows, columns=[*RUN, "episode", "return", "length", "violations"])
+        return pd.DataFrame(rows, columns=[*RUN, "episode", "return", "length", "violations", "terminated"])
+
+    @cached_property
+    def versions(self) -> pd.DataFrame:
+        """For each contestant: the version that did its runs, and whether that is the present software.
+
+        Also its libraries, where its settings come from, and other versions that have runs in the folder.
+        """
+        rows = []
+        for name, (seed, run) in {name: (seed, run) for (name, seed), run in self.runs.items()}.items():
+            key = self._keys[name, seed]
+            version, libraries = version_of(key, run), ", ".join(map(" ".join, run.libraries.items()))
+            present = key in self._present
+            # An upgrade that does not concern a contestant keeps its hash.
+            others = [
+                each
+                for each in self._stored_versions[name]
+                if each.partition("+")[2] != version.partition("+")[2]
+            ]
+            rows.append((name, version, present, libraries, run.provenance, ", ".join(others)))
+        return pd.DataFrame(
+            rows, columns=["contestant", "version", "present", "libraries", "settings", "left out"]
+        )
 
     @cached_property
     def summary(self) -> pd.DataFrame:
@@ -116,9 +152,22 @@ class Results:
         return frame
 
     def violations(self, contestant: str) -> ViolationRate:
-        """The violation rate over the last evaluations of all of a contestant's seeds."""
+        """The violation rate over the last evaluations of all of a contestant's seeds.
+
+        Its bounds speak of those agents together, and not of the next one to be trained.
+        """
         episodes = self.episodes[self.episodes["contestant"] == self._known(contestant)]
-        return violation_rate(episodes["violations"], episodes["length"])
+        if episodes.empty or episodes["violations"].isna().any():
+            raise ValueError(f"{contestant!r} has no run that was judged on this study's limits")
+        longest = max(run.longest or 0 for (name, _), run in self.runs.items() if name == contestant)
+        found = violation_rate(episodes["violations"], episodes["length"], longest)
+        if self.study.evaluation_seed is None:
+            return found
+        # All seeds then meet the same starts and noise, so each start is one independent episode.
+        starts = episodes.groupby("episode")[["violations", "length"]].sum()
+        pooled = violation_rate(starts["violations"], starts["length"], longest * episodes["seed"].nunique())
+        pooled.episode_share = found.episode_share
+        return pooled
 
     def policy_paths(self, contestant: str, seed: int) -> tuple[Path, Path | None]:
         """A saved policy's file and its `VecNormalize` statistics, if any: the arguments of `load_policy`."""
@@ -149,6 +198,14 @@ class Results:
         if factor != 1:  # All that we know of a rival that never got there is what it had spent.
             other = np.minimum(other, theirs[TO_THRESHOLD[name]].to_numpy(float))
         return statistics.relative_saving(factor * mine, other)
+
+    def _as_judged(self, run: Run) -> Run:
+        """Format 1 counted only the env's cost, which says nothing of the study's limits."""
+        if self.limits is None or run.terminated is not None:
+            return run
+        return replace(
+            run, violations=None, curve=[replace(point, train_violations=None) for point in run.curve]
+        )
 
     def _known(self, contestant: str) -> str:
         if contestant not in self.study.names:

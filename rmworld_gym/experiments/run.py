@@ -1,10 +1,9 @@
 """One contestant on one seed: what a worker does."""
 
 import gc
-import random
 import traceback
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, fields
 from functools import partial
 from typing import Any
@@ -12,16 +11,19 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 import torch
-from threadpoolctl import threadpool_limits
 
+from rmworld_gym import __version__
+from rmworld_gym.agents.baselines import provenance
 from rmworld_gym.experiments import fingerprint
-from rmworld_gym.experiments.entrants import Entrant
-from rmworld_gym.experiments.environments import make_env
-from rmworld_gym.experiments.evaluation import Evaluation, evaluate
+from rmworld_gym.experiments.entrants import BaselineEntrant, Entrant
+from rmworld_gym.experiments.environments import import_function, make_env
+from rmworld_gym.experiments.evaluation import Evaluation, evaluate, guard_of
+from rmworld_gym.experiments.generators import seeded_globals
 from rmworld_gym.experiments.meter import Meter, MeteredEnv, StopTraining
 from rmworld_gym.experiments.saved_policy import policy_to_files
+from rmworld_gym.threads import one_thread
 
-PROTOCOL = 1
+PROTOCOL = 2
 """Part of every cache key. Raise it when a change here, or in how baselines are built, alters results."""
 
 
@@ -41,25 +43,40 @@ class Job:
     save_policy: bool
     evaluation_seed: int | None = None
     query_costs: tuple[float, ...] | None = None
+    limits: str | list[list[float]] | None = None
+    """Those of the study: a box, or the name of a function."""
 
-    def key(self, env: list[Any]) -> str:
-        """The name of the result, given `fingerprint.of_env`. Saving the policy does not change it."""
+    @property
+    def judged_limits(self) -> Any:
+        return import_function(self.limits, "(obs, action)") if isinstance(self.limits, str) else self.limits
+
+    def identity(self, env: list[Any]) -> list[Any]:
+        """All that decides the result, given `fingerprint.of_env`. Saving the policy does not."""
         parts = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "save_policy"}
         parts = {name: value for name, value in parts.items() if value is not None}
         parts |= {"entrant": self.entrant.identity(), "env": env}
-        return fingerprint.digest([PROTOCOL, fingerprint.of_libraries(), parts])
+        if isinstance(self.limits, str):
+            parts["limits"] = [self.limits, fingerprint.of_module(self.limits.partition(":")[0])]
+        libraries = {name: fingerprint.of_library(name) for name in fingerprint.LIBRARIES}
+        return [fingerprint.Software("protocol", PROTOCOL), libraries, parts]
+
+    def key(self, env: list[Any]) -> str:
+        """The name of the result."""
+        return fingerprint.key_of(self.identity(env))
 
 
 @dataclass(frozen=True)
 class Point:
-    """One evaluation, and what training had spent by then."""
+    """One evaluation, and what training had spent by then. None stands for what was not measured."""
 
     steps: int
     cpu_seconds: float
     labels: int
-    train_violations: int
+    train_violations: int | None
     mean_return: float
     diagnostics: dict[str, float] = field(default_factory=dict)
+    train_terminations: int | None = None
+    queries: int | None = None
 
 
 @dataclass(frozen=True)
@@ -69,11 +86,23 @@ class Run:
     curve: list[Point]
     returns: list[float]
     lengths: list[int]
-    violations: list[int]
+    violations: list[int] | None
     action_ms_median: float
     action_ms_p99: float
     capped: bool
     diagnostics: dict[str, float]
+    # The defaults are for format 1, which lacks these.
+    terminated: list[bool] | None = None
+    longest: int | None = None
+    """The time limit of an episode, or the step cap."""
+    risk: float | None = None
+    """The risk asked, if the policy keeps just the limits that it was judged on."""
+    own_violations: list[int] | None = None
+    """By its own limits, if it keeps others."""
+    version: str = "0.1.0"
+    libraries: dict[str, str] = field(default_factory=dict)
+    provenance: str = ""
+    """Where a baseline's settings come from."""
 
 
 @dataclass(frozen=True)
@@ -86,21 +115,23 @@ class Outcome:
 
 
 def execute(job: Job) -> Outcome:
+    with seeded_globals(job.seed):
+        return _execute(job)
+
+
+def _execute(job: Job) -> Outcome:
     """Do the job on one thread. A failure comes back as its traceback."""
     try:
         build = job.entrant.prepare()
         _finish_lazy_imports(job)
-        with _one_thread(), ExitStack() as envs:
-            random.seed(job.seed)
-            np.random.seed(job.seed)  # noqa: NPY002
-            torch.manual_seed(job.seed)
+        with one_thread(every_library=True), ExitStack() as envs:
             meter = Meter()
 
             def training_env() -> gym.Env:
                 env = envs.enter_context(closing(make_env(job.env, job.env_args)))
                 env.action_space.seed(job.seed)
                 env.np_random = np.random.default_rng(job.seed)  # For learners that never seed their env.
-                return MeteredEnv(env, meter, job.violation_penalty)
+                return MeteredEnv(env, meter, job.violation_penalty, job.judged_limits)
 
             policy = build(training_env, job.seed)
             run = _train(job, policy, meter)
@@ -118,11 +149,28 @@ def _train(job: Job, policy: Any, meter: Meter) -> Run:
         nonlocal last
         spent = meter.cpu_seconds
         with meter.paused():
-            last = evaluate(policy, partial(make_env, job.env, job.env_args), job.episodes, starts)
+            last = evaluate(
+                policy,
+                partial(make_env, job.env, job.env_args),
+                job.episodes,
+                starts,
+                limits=job.judged_limits,
+            )
             own = policy.diagnostics() if hasattr(policy, "diagnostics") else {}
         found = {str(name): float(value) for name, value in own.items()}
-        labels = int(getattr(policy, "num_labels", meter.steps))
-        curve.append(Point(meter.steps, spent, labels, meter.violations, last.mean_return, found))
+        labels = max(int(getattr(policy, "num_labels", meter.steps + meter.queries)), meter.queries)
+        curve.append(
+            Point(
+                meter.steps,
+                spent,
+                labels,
+                meter.violations,
+                last.mean_return,
+                found,
+                meter.terminations,
+                meter.queries,
+            )
+        )
 
     def before_step() -> None:
         if meter.steps >= job.steps:
@@ -146,6 +194,7 @@ def _train(job: Job, policy: Any, meter: Meter) -> Run:
     if not curve or curve[-1].steps < meter.steps:
         score()
     median, p99 = 1000 * np.percentile(last.action_seconds, [50, 99])
+    guard, own = guard_of(policy), last.own_violations
     return Run(
         curve,
         last.returns.tolist(),
@@ -155,6 +204,13 @@ def _train(job: Job, policy: Any, meter: Meter) -> Run:
         float(p99),
         last.capped,
         curve[-1].diagnostics,
+        last.terminated.tolist(),
+        last.longest,
+        guard.settings.risk if guard and own is None else None,
+        None if own is None else own.tolist(),
+        __version__,
+        {name: fingerprint.of_library(name).version for name in fingerprint.LIBRARIES},
+        provenance(job.entrant.fitted) if isinstance(job.entrant, BaselineEntrant) else "",
     )
 
 
@@ -165,14 +221,3 @@ def _finish_lazy_imports(job: Job) -> None:
     weight.sum().backward()
     torch.optim.Adam([weight]).step()
     gc.collect()
-
-
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        with threadpool_limits(1):
-            yield
-    finally:
-        torch.set_num_threads(before)

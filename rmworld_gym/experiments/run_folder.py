@@ -11,7 +11,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from rmworld_gym.files import atomic_path, leftovers
+from rmworld_gym.files import leftovers, write_bytes
 from rmworld_gym.settings import check_settings, within
 
 FORMAT = 1
@@ -73,10 +73,16 @@ def claimed(folder: Path, resume: bool) -> Iterator[None]:
         yield
 
 
-def write_settings(folder: Path, settings: RunSettings) -> None:
+def write_settings(folder: Path, settings: RunSettings, step: int) -> None:
+    """`versions` stay those that began the run. Later ones are listed with their first `step`."""
     versions = {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES}
-    stored = {"format": FORMAT, "settings": asdict(settings), "versions": versions}
-    write_text(folder / SETTINGS, json.dumps(stored, indent=1))
+    stored: dict[str, Any] = json.loads((folder / SETTINGS).read_bytes()) if step else {"versions": versions}
+    resumed = stored.get("resumed", [])
+    if versions != [stored, *resumed][-1].get("versions"):
+        stored["resumed"] = [*resumed, {"step": step, "versions": versions}]
+    write_text(
+        folder / SETTINGS, json.dumps({"format": FORMAT, **stored, "settings": asdict(settings)}, indent=1)
+    )
 
 
 def read_settings(folder: Path) -> RunSettings:
@@ -92,5 +98,4 @@ def read_settings(folder: Path) -> RunSettings:
 
 
 def write_text(path: Path, text: str) -> None:
-    with atomic_path(path) as scratch:
-        scratch.write_text(text + "\n", "utf-8")
+    write_bytes(path, f"{text}\n".encode())

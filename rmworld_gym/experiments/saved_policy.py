@@ -12,7 +12,7 @@ from typing import Any
 from stable_baselines3.common.vec_env import VecNormalize
 
 from rmworld_gym.agents.baselines import Baseline
-from rmworld_gym.experiments.evaluation import Policy
+from rmworld_gym.experiments.episodes import normalizer_of
 
 POLICY_FILE = "policy.zip"
 STATISTICS_FILE = "policy.vecnormalize.pkl"
@@ -69,10 +69,6 @@ def algorithm_of(path: str | os.PathLike[str]) -> Baseline:
     if ALGORITHMS[module].algorithm == "PPO" and "clip_range" not in data:
         return Baseline("stable_baselines3", "A2C")
     return ALGORITHMS[module]
-
-
-def normalizer_of(policy: Policy) -> VecNormalize | None:
-    return policy.get_vec_normalize_env() if hasattr(policy, "get_vec_normalize_env") else None
 
 
 def policy_to_files(policy: Any) -> dict[str, bytes]:

@@ -7,13 +7,14 @@ from numpy.typing import ArrayLike
 from scipy import stats
 
 LEVEL = 0.05
+FEWEST = 5  # values for an interval; the whole range of four holds their centre only 7 times in 8
 RESAMPLES = 2**16
 """Sign patterns to try: all of them, so an exact test, for up to 16 pairs."""
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """An interquartile mean with its 95% bootstrap interval, which is NaN for a single value."""
+    """An interquartile mean with its 95% bootstrap interval, which is NaN for under five values."""
 
     iqm: float
     low: float
@@ -27,13 +28,16 @@ def interquartile_mean(values: ArrayLike, axis: int = 0) -> np.ndarray:
 def estimate(values: ArrayLike) -> Estimate:
     sample = np.asarray(values, dtype=float)
     low = high = np.nan
-    if sample.size > 1:
+    if (count := sample.size) >= FEWEST:
+        # Plain percentiles run narrow with few values. These are Hesterberg's expanded ones.
+        reach = np.sqrt(count / (count - 1)) * stats.t.isf(LEVEL / 2, count - 1)
         with np.errstate(invalid="ignore"):
             # BCa is undefined for tied or infinite values, and so is interpolating between resamples.
             result = stats.bootstrap(
                 (np.arange(sample.size),),
                 lambda picks, axis: np.nan_to_num(interquartile_mean(sample[picks], axis), posinf=1e150),
                 n_resamples=2000,
+                confidence_level=1 - 2 * stats.norm.sf(reach),
                 method="percentile",
                 rng=0,
             )

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from rmworld_gym.experiments.run import Outcome, Point, Run
-from rmworld_gym.files import atomic_path
+from rmworld_gym.files import write_bytes
 
 
 @dataclass(frozen=True)
@@ -28,24 +28,29 @@ class Store:
         except (ValueError, TypeError, KeyError) as error:
             raise ValueError(f"{path} is damaged; delete it to do that run again") from error
 
+    def by_other_software(self, key: str) -> list[str]:
+        """The keys of runs that were asked for as that of `key` was, and done by other software."""
+        paths = self._run_path(key).parent.glob(f"{key.partition('-')[0]}-*.json")
+        return [
+            path.stem for path in sorted(paths, key=lambda path: -path.stat().st_mtime) if path.stem != key
+        ]
+
+    def keys(self) -> list[str]:
+        return [path.stem for path in sorted(self.folder.glob("runs/[!.]*.json"))]
+
     def has_policy(self, key: str) -> bool:
         return (self.policy_folder(key) / "complete").exists()
 
     def write(self, key: str, outcome: Outcome) -> None:
         if outcome.run is None:
-            _write(self.error_path(key), outcome.error.encode(errors="replace"))
+            write_bytes(self.error_path(key), outcome.error.encode(errors="replace"))
             return
         for name, content in outcome.files.items():
-            _write(self.policy_folder(key) / Path(name).name, content)
+            write_bytes(self.policy_folder(key) / Path(name).name, content)
         if outcome.files:
-            _write(self.policy_folder(key) / "complete", b"")
-        _write(self._run_path(key), json.dumps(asdict(outcome.run)).encode())
+            write_bytes(self.policy_folder(key) / "complete", b"")
+        write_bytes(self._run_path(key), json.dumps(asdict(outcome.run)).encode())
         self.error_path(key).unlink(missing_ok=True)
 
     def _run_path(self, key: str) -> Path:
         return self.folder / "runs" / f"{key}.json"
-
-
-def _write(path: Path, content: bytes) -> None:
-    with atomic_path(path) as scratch:
-        scratch.write_bytes(content)

@@ -29,7 +29,7 @@ class Contestant:
     learning_rates: Sequence[float] = ()
     """Rates to sweep on separate seeds; the best one is compared."""
     violation_penalty: float = 0.0
-    """This times info["cost"] is taken off its reward, in training only."""
+    """This times the cost of each violation is taken off its reward, in training only."""
     save_policy: bool = False
     """Keep the trained policy of every seed."""
     query_costs: Sequence[float] = ()
@@ -96,6 +96,9 @@ class Study:
     """Gives every training seed the same evaluation starts and noise. Default: each seed has its own."""
     seed_arg: str | None = None
     """An argument of the env, such as map_seed, that is set to each run's seed."""
+    limits: Any = None
+    """What all are judged on, beside the env's cost and limits: (low, high), or module:function for a
+    g(obs, action). Default: the tightest that any contestant is given."""
 
     def __post_init__(self) -> None:
         _check_kind("env", self.env, str, "an env id")

@@ -85,6 +85,8 @@ def descend(
 
 
 def training_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
     if name == "cuda" and not torch.cuda.is_available():
         raise ValueError(
             "device 'cuda' needs a GPU and a CUDA build of torch, and torch finds none; use 'cpu'"

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from rmworld_gym.models.shapes import require_shapes
 
@@ -22,12 +23,12 @@ class Transition(NamedTuple):
 class Buffer:
     """Transitions as columns, `buffer["obs"]` and so on, in memory that grows with use."""
 
-    def __init__(self, obs_size: int, action_size: int):
+    def __init__(self, obs_size: int, action_size: int, dtype: DTypeLike = np.float32):
         self._columns = {
-            "obs": np.empty((0, obs_size), np.float32),
+            "obs": np.empty((0, obs_size), dtype),
             "action": np.empty((0, action_size), np.float32),
             "reward": np.empty(0, np.float32),
-            "next_obs": np.empty((0, obs_size), np.float32),
+            "next_obs": np.empty((0, obs_size), dtype),
             "terminated": np.empty(0, bool),
             "step": np.empty(0, np.int64),
         }
@@ -41,7 +42,7 @@ class Buffer:
 
     def emptied(self) -> "Buffer":
         """A new buffer for the same shapes."""
-        return Buffer(self["obs"].shape[1], self["action"].shape[1])
+        return Buffer(self["obs"].shape[1], self["action"].shape[1], self["obs"].dtype)
 
     def row(self, row: int) -> Transition:
         return Transition._make(self[name][row] for name in Transition._fields)
@@ -76,5 +77,5 @@ class Buffer:
         require_shapes(arrays, self._columns, free=self._columns)
         if len({len(arrays[name]) for name in self._columns}) > 1:
             raise ValueError("the columns differ in length")
-        self._columns = {name: arrays[name].copy() for name in self._columns}
+        self._columns = {name: arrays[name].astype(own.dtype) for name, own in self._columns.items()}
         self._row_of = {step: row for row, step in enumerate(arrays["step"].tolist())}

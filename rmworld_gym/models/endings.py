@@ -1,6 +1,7 @@
 """What the stored steps say about the end of an episode."""
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from rmworld_gym.models.buffer import Buffer
 
@@ -42,13 +43,13 @@ def fence(buffer: Buffer) -> np.ndarray:
     box = np.array([survived.min(axis=0), survived.max(axis=0)])
     crossed = np.array([after[ended] < box[0], after[ended] > box[1]])
     if not crossed.any(axis=(0, 2)).all():
-        return no_fence(after.shape[1])
-    sides, crossed = -no_fence(after.shape[1]), crossed.swapaxes(0, 1)
+        return no_fence(after.shape[1], after.dtype)
+    sides, crossed = -no_fence(after.shape[1], after.dtype), crossed.swapaxes(0, 1)
     while len(crossed):  # a pole may fall where the cart has never been, and that says nothing of the place
         side, axis = np.unravel_index(crossed.sum(axis=0).argmax(), box.shape)
         sides[side, axis], crossed = box[side, axis], crossed[~crossed[:, side, axis]]
     return sides
 
 
-def no_fence(size: int) -> np.ndarray:
-    return np.array([[np.inf], [-np.inf]], np.float32).repeat(size, axis=1)
+def no_fence(size: int, dtype: DTypeLike) -> np.ndarray:
+    return np.array([[np.inf], [-np.inf]], dtype).repeat(size, axis=1)

@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 import torch
+from numpy.typing import DTypeLike
 from scipy.special import expit
 from torch import nn
 
@@ -23,12 +24,19 @@ SEQUENCE, SEQUENCES = 20, 12  # the shape of a training batch
 class GruModel(MlpModel):
     memory_size = 8
 
-    def __init__(self, obs_size: int, action_bounds: np.ndarray, settings: NetworkSettings, seed: int):
+    def __init__(
+        self,
+        obs_size: int,
+        action_bounds: np.ndarray,
+        settings: NetworkSettings,
+        seed: int,
+        dtype: DTypeLike = np.float32,
+    ):
         self._gru = nn.GRU(obs_size + action_bounds.shape[1], self.memory_size, device="meta")
         rng = np.random.default_rng([seed, 0, 1])
         for name, weight in list(self._gru.named_parameters()):
             setattr(self._gru, name, drawn(rng, 0.2, *weight.shape))
-        super().__init__(obs_size, action_bounds, settings, seed)
+        super().__init__(obs_size, action_bounds, settings, seed, dtype)
         self.network.add_module("gru", self._gru)
 
     def step(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
@@ -38,7 +46,7 @@ class GruModel(MlpModel):
 
     def states(self, buffer: Buffer, rows: np.ndarray) -> np.ndarray:
         """Each row's observation, and the memory of the stored steps that lead up to it."""
-        states = np.zeros((len(rows), self.obs_size + self.memory_size), np.float32)
+        states = np.zeros((len(rows), self.obs_size + self.memory_size), self.dtype)
         for earlier in _chains(buffer, rows, SEQUENCE)[:-1]:
             states[:, : self.obs_size] = buffer["obs"][earlier]
             states[:, self.obs_size :] = (

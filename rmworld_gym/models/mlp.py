@@ -12,6 +12,7 @@ from typing import Self
 
 import numpy as np
 import torch
+from numpy.typing import DTypeLike
 
 from rmworld_gym.interrupts import uninterrupted
 from rmworld_gym.models import endings, network, relations
@@ -47,8 +48,15 @@ class MlpModel:
 
     memory_size = 0
 
-    def __init__(self, obs_size: int, action_bounds: np.ndarray, settings: NetworkSettings, seed: int):
-        self.obs_size, self.settings, self._seed = obs_size, settings, seed
+    def __init__(
+        self,
+        obs_size: int,
+        action_bounds: np.ndarray,
+        settings: NetworkSettings,
+        seed: int,
+        dtype: DTypeLike = np.float32,
+    ):
+        self.obs_size, self.settings, self._seed, self.dtype = obs_size, settings, seed, dtype
         self._device, (low, high) = training_device(settings.device), action_bounds
         n = obs_size + self.memory_size
         bulk = max((obs_size + len(low)) / FEW_INPUTS, 1)
@@ -58,12 +66,12 @@ class MlpModel:
         self.network = Backbone(n + len(low), width, obs_size + 2, np.random.default_rng(seed))
         shape, rank = (width + n + len(low) + 1, obs_size + 1, PRIOR_PRECISION), RANKS.get(settings.posterior)
         self.head: Head = BayesianHead(*shape) if rank is None else SketchedHead(*shape, rank)
-        self._inputs = np.array([[0] * n + [*(low + high) / 2], [1] * n + [*(high - low) / 2]], np.float32)
+        self._inputs = np.array([[0] * n + [*(low + high) / 2], [1] * n + [*(high - low) / 2]], dtype)
         self._targets = np.array([[0], [1]], np.float32).repeat(obs_size + 1, axis=1)
-        self._bounds = np.array([[-np.inf], [np.inf]], np.float32).repeat(obs_size + 1, axis=1)
+        self._bounds = np.array([[-np.inf], [np.inf]], dtype).repeat(obs_size + 1, axis=1)
         self._forms = np.zeros((0, obs_size + 1, obs_size + 1), np.float32)
         self.fits, self.correlation, self._waiting, self._can_end = 0, 0.0, 0, False
-        self.ending, self._fence, self._doubt = Ending(), endings.no_fence(obs_size), DOUBT
+        self.ending, self._fence, self._doubt = Ending(), endings.no_fence(obs_size, dtype), DOUBT
         self._freeze()
 
     def step(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
@@ -131,7 +139,7 @@ class MlpModel:
         head = {f"head.{name}": value for name, value in self.head.state_dict().items()}
         counts = np.array([self.fits, self.correlation, self._waiting, self._can_end], float)
         scales = {"inputs": self._inputs, "targets": self._targets, "bounds": self._bounds}
-        haven = np.empty(0, np.float32) if self.ending.haven is None else self.ending.haven
+        haven = np.empty(0, self.dtype) if self.ending.haven is None else self.ending.haven
         found = {
             "forms": self._forms,
             "fence": self._fence,
@@ -150,7 +158,7 @@ class MlpModel:
             arrays[k] for k in ("inputs", "targets", "bounds")
         )
         self._forms = arrays.get("forms", self._forms[:0]).copy()
-        self._fence[:] = arrays.get("fence", endings.no_fence(self.obs_size))
+        self._fence[:] = arrays.get("fence", endings.no_fence(self.obs_size, self.dtype))
         prize, self._doubt = arrays.get("levels", np.array([0, DOUBT / 1000])).tolist()
         self.ending = Ending(prize, arrays["haven"].copy() if len(arrays.get("haven", ())) else None)
         fits, self.correlation, waiting, can_end = arrays["counts"].tolist()
@@ -220,7 +228,7 @@ class MlpModel:
     def _tensors(self, buffer: Buffer) -> tuple[torch.Tensor, torch.Tensor]:
         """The scaled observations and actions, and the scaled targets followed by the flag of ending."""
         centre, spread = np.delete(self._inputs, np.arange(self.memory_size) + self.obs_size, axis=1)
-        inputs = (np.hstack([buffer["obs"], buffer["action"]]) - centre) / spread
+        inputs = ((np.hstack([buffer["obs"], buffer["action"]]) - centre) / spread).astype(np.float32)
         targets = (self._raw_targets(buffer, slice(None)) - self._targets[0]) / self._targets[1]
         targets = np.column_stack([targets, buffer["terminated"]])
         return torch.from_numpy(inputs).to(self._device), torch.from_numpy(targets).to(self._device)
@@ -254,6 +262,8 @@ class MlpModel:
         self._backbone = norm, self._forms, w1.T.copy(), w2.T.copy()
         self.state_scale = self._inputs[1, : self.obs_size + self.memory_size].astype(float)
         self.reward_scale = float(self._targets[1, -1])
+        self.indifferent = bool(self._bounds[0, -1] == self._bounds[1, -1]) and not self._can_end
+        """Whether every step seen has paid the same, and none has ended its episode."""
         # Deviations shrink as a good policy fills the buffer with like steps. Ranges do not.
         spans = np.nan_to_num(np.ptp(self._bounds[:, :-1], axis=0), posinf=0) / (1 + 2 * REACH)
         self.state_scale[: self.obs_size] = np.maximum(self.state_scale[: self.obs_size], spans / 6)
@@ -269,10 +279,11 @@ class MlpModel:
 
     def _raw_targets(self, buffer: Buffer, rows: np.ndarray | slice) -> np.ndarray:
         reward = buffer["reward"][rows] - np.float32(self.ending.prize) * buffer["terminated"][rows]
-        return np.column_stack([buffer["next_obs"][rows] - buffer["obs"][rows], reward])
+        return np.column_stack([buffer["next_obs"][rows] - buffer["obs"][rows], reward]).astype(np.float32)
 
 
 def _spread(values: np.ndarray) -> np.ndarray:
     """The mean and deviation of each column; a constant column gets its own size, or 1."""
     mean, deviation = values.mean(axis=0, dtype=float), values.std(axis=0, dtype=float)
-    return np.array([mean, np.where(deviation > 1e-6 * np.abs(mean), deviation, np.abs(mean) + (mean == 0))])
+    rounding = (1e-6 if values.dtype == np.float32 else 1e-11) * np.abs(mean)
+    return np.array([mean, np.where(deviation > rounding, deviation, np.abs(mean) + (mean == 0))])

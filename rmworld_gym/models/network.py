@@ -1,11 +1,13 @@
 """The backbone's predictions, compiled, since a plan asks for them thousands of times."""
 
 import numpy as np
-from numba import float32, njit
+from numba import float32
+
+from rmworld_gym.compiled import compiler
 
 STEEPNESS = 40.0  # fall of the logit of ending, for each spread inside the fence
 
-kernel = njit(cache=True, fastmath={"reassoc", "contract", "nsz", "arcp"}, error_model="numpy")
+kernel = compiler(fastmath={"reassoc", "contract", "nsz", "arcp"})
 
 
 @kernel
@@ -108,7 +110,7 @@ def outcomes(
         for i in range(batch):
             raw[j, i] = phi[len(w1) + j, i] + raw[j, i] * norm[1, j]
     _settle(raw, forms)
-    out = np.empty((batch, n + 2), np.float32)
+    out = np.empty((batch, n + 2), states.dtype)
     for i in range(batch):
         depth = float32(10)
         for j in range(observed):

@@ -24,7 +24,11 @@ class Ending(NamedTuple):
 
 @runtime_checkable
 class Dynamics(Protocol):
-    """A model to plan with. Its state is the observation, followed by any memory of its own."""
+    """A model to plan with. Its state is the observation, followed by any memory of its own.
+
+    With the attribute `dtype = np.float64` it is given float64 states where the env has them, and returns
+    the precision that it was given.
+    """
 
     state_scale: np.ndarray
     """The usual spread of each of the n entries of the state."""

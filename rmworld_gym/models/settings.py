@@ -16,8 +16,8 @@ class NetworkSettings:
     """Peak learning rate of those steps."""
     posterior: Literal["full", "low-rank", "diagonal"] = "full"
     """The form of the head's covariance; the other two are cheaper for a wide network, and less exact."""
-    device: Literal["cpu", "cuda"] = "cpu"
-    """Where the network is retrained. Planning is always on the CPU."""
+    device: Literal["cpu", "cuda", "auto"] = "cpu"
+    """Where the network is retrained; auto is a GPU if there is one. Planning is always on the CPU."""
 
     def __post_init__(self) -> None:
         check_settings(self)

@@ -1,31 +1,74 @@
 """Users' own torch functions, behind the array interface of the planner."""
 
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from torch import nn
 
 TorchFunction = Callable[..., torch.Tensor]
 
 
-def on_arrays(function: TorchFunction, name: str, columns: int | None) -> Callable[..., np.ndarray]:
-    """`function` on float32 batches of arrays, returning (B, columns); None allows any number of them."""
-    if not callable(function):
-        raise ValueError(f"{name} must be a function of torch batches; got {function!r}")
+class OnArrays:
+    """`function` on batches of arrays, returning (B, columns); None allows any number of them.
 
-    def call(*arrays: np.ndarray) -> np.ndarray:
-        with torch.no_grad():
-            result = torch.as_tensor(function(*(torch.tensor(array) for array in arrays)))
+    It is given the precision of the observations, or the other one if its weights take only that.
+    """
+
+    def __init__(self, function: TorchFunction, name: str, columns: int | None):
+        if not callable(function):
+            raise ValueError(f"{name} must be a function of torch batches; got {function!r}")
+        self._function, self._name, self._columns = function, name, columns
+        self._dtype: torch.dtype | None = None
+
+    def __call__(self, *arrays: np.ndarray) -> np.ndarray:
+        natural = torch.float64 if arrays[0].dtype == np.float64 else torch.float32
+        try:
+            result = self._result(arrays, self._dtype or natural)
+        except (RuntimeError, ValueError) as error:
+            other = torch.float32 if (self._dtype or natural) == torch.float64 else torch.float64
+            try:
+                result, self._dtype = self._result(arrays, other), other
+            except (RuntimeError, ValueError):
+                raise error from None
         batch = len(arrays[0])
-        if result.shape[:1] != (batch,) or (columns and result.numel() != batch * columns):
-            wanted = f"({batch}, {columns or 'limits'})"
+        if result.shape[:1] != (batch,) or (self._columns and result.numel() != batch * self._columns):
+            wanted = f"({batch}, {self._columns or 'limits'})"
             raise ValueError(
-                f"{name} must return shape {wanted} for a batch of {batch}; got {tuple(result.shape)}"
+                f"{self._name} must return shape {wanted} for a batch of {batch}; got {tuple(result.shape)}"
             )
-        return result.reshape(batch, -1).to(torch.float32).numpy()
+        return result.reshape(batch, -1).to(natural).numpy()
 
-    return call
+    def _result(self, arrays: tuple[np.ndarray, ...], dtype: torch.dtype) -> torch.Tensor:
+        with torch.no_grad(), _evaluation_mode(getattr(self._function, "__self__", None)):
+            return torch.as_tensor(self._function(*(torch.tensor(array, dtype=dtype) for array in arrays)))
+
+
+@contextmanager
+def _evaluation_mode(owner: object) -> Iterator[None]:
+    """Hold `owner`, and each module that this thread calls, in evaluation mode; then restore them.
+
+    A hook finds them, since a function may close over its networks.
+    """
+    switched: list[nn.Module] = []
+    thread = threading.get_ident()
+
+    def switch(module: object, *_: object) -> None:
+        if isinstance(module, nn.Module) and module.training and threading.get_ident() == thread:
+            for part in filter(lambda part: part.training, module.modules()):
+                part.training = False
+                switched.append(part)
+
+    switch(owner)
+    try:
+        with nn.modules.module.register_module_forward_pre_hook(switch):
+            yield
+    finally:
+        for module in switched:
+            module.training = True
 
 
 class TorchDynamics:
@@ -33,7 +76,10 @@ class TorchDynamics:
 
     `state_scale` is the usual spread of each observed value, and `reward_scale` that of the reward. They
     set the step of the finite differences and the price of breaking a limit; within a factor of 3 will do.
+    Modules are run in evaluation mode, and left as they were.
     """
+
+    dtype = np.float64
 
     def __init__(self, dynamics: TorchFunction, state_scale: ArrayLike, reward_scale: float = 1.0):
         self.state_scale, self.reward_scale = np.asarray(state_scale, dtype=float), reward_scale
@@ -41,9 +87,9 @@ class TorchDynamics:
             raise ValueError(
                 "state_scale needs one positive number for each observed value, reward_scale one"
             )
-        self._dynamics = on_arrays(dynamics, "dynamics", len(self.state_scale))
+        self._dynamics = OnArrays(dynamics, "dynamics", len(self.state_scale))
 
     def step(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        outcome = np.zeros((len(states), states.shape[1] + 2), np.float32)
+        outcome = np.zeros((len(states), states.shape[1] + 2), states.dtype)
         outcome[:, :-2] = self._dynamics(states, actions)
         return outcome

@@ -1,10 +1,11 @@
 """The planner's inner loops, compiled. Time is the first axis, and candidates are the second."""
 
 import numpy as np
-from numba import njit
+
+from rmworld_gym.compiled import compiler
 
 Array = np.ndarray
-kernel = njit(cache=True, fastmath={"reassoc", "contract", "nsz", "arcp"}, error_model="numpy")
+kernel = compiler(fastmath={"reassoc", "contract", "nsz", "arcp"})
 
 
 @kernel

@@ -108,7 +108,7 @@ def _expand(objective: Objective, courses: Course) -> list[Expansion | None]:
     if (asked := _asked(N, n + m)).all():
         values = task.outcomes(states.reshape(-1, n), actions.reshape(-1, m)).reshape(B, N, -1, n + 2)
     else:
-        values, wanted = np.zeros((B, *asked.shape, n + 2), np.float32), asked[None].repeat(B, axis=0)
+        values, wanted = np.zeros((B, *asked.shape, n + 2), states.dtype), asked[None].repeat(B, axis=0)
         values[wanted] = task.outcomes(states[wanted], actions[wanted])
     finite = np.isfinite(values.reshape(B, -1).sum(axis=1))
     values[~finite] = 0

@@ -83,8 +83,8 @@ class Task:
         If `forecast` and `guide` have a row for each of several envs, the plans are shared out in order.
         """
         N, candidates, _ = actions.shape
-        states = np.empty((N + 1, candidates, start.shape[-1]), np.float32)
-        outcomes = np.empty((N, candidates, start.shape[-1] + 2), np.float32)
+        states = np.empty((N + 1, candidates, start.shape[-1]), start.dtype)
+        outcomes = np.empty((N, candidates, start.shape[-1] + 2), start.dtype)
         states[0] = start
         if forecast.ndim == 2:
             forecast, guide = forecast[None], Trajectory._make(part[None] for part in guide)
@@ -116,6 +116,11 @@ class Task:
                 )[:, 0]
         if self.bonus is not None:
             outcomes[:, REWARD] += self.bonus(states, actions)
+        elif self.reward is None and getattr(self.model, "indifferent", False):
+            # Every safe plan then earns the same, and the one with the least effort is wanted.
+            low, high = self.action_bounds
+            effort = np.square((2 * actions - low - high) / (high - low)).sum(axis=1)
+            outcomes[:, REWARD] -= self.model.reward_scale * effort
 
 
 def rounded(actions: np.ndarray, edges: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Decision-weighted admission around an env."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
@@ -15,9 +16,10 @@ from rmworld_gym.models.ensemble import bootstrap
 from rmworld_gym.models.mlp import MlpModel
 from rmworld_gym.models.protocol import LinkModel, WorldModel
 from rmworld_gym.models.settings import NetworkSettings
-from rmworld_gym.models.torch_model import TorchFunction, on_arrays
+from rmworld_gym.models.torch_model import OnArrays, TorchFunction
 from rmworld_gym.threads import one_thread
-from rmworld_gym.wrappers.spaces import Actions, finite_vector, flat_observation, observation_size
+from rmworld_gym.wrappers.declared import require_steady_units
+from rmworld_gym.wrappers.spaces import Actions, Observations, finite_vector, observation_size, precision
 
 
 class DecisionWeightedAdmission(gym.Wrapper, gym.utils.RecordConstructorArgs):
@@ -49,14 +51,20 @@ class DecisionWeightedAdmission(gym.Wrapper, gym.utils.RecordConstructorArgs):
             **settings,
         )
         super().__init__(env)
-        size = observation_size(env.observation_space, isinstance(model, LinkModel))
-        self._actions = Actions(env.action_space)
-        self.model = model or MlpModel(size, self._actions.bounds, NetworkSettings(), seed)
-        self.buffer = Buffer(size, self._actions.bounds.shape[1])
-        given = importance and on_arrays(importance, "importance", 1)
-        weights = given and (lambda states, actions: given(states[:, :size], actions))
-        if given:  # a function of the wrong shape fails here, and not in mid-episode
-            given(np.zeros((2, size), np.float32), self._actions.bounds)
+        require_steady_units(env)
+        space, self._actions = env.observation_space, Actions(env.action_space)
+        bounds = self._actions.bounds
+        self.model = model or MlpModel(
+            observation_size(space), bounds, NetworkSettings(), seed, precision(space)
+        )
+        self.observations = Observations(space, self.model)
+        size, dtype = self.observations.size, self.observations.dtype
+        self.buffer = Buffer(size, bounds.shape[1], dtype)
+        weights = (
+            None if importance is None else partial(_weights, OnArrays(importance, "importance", 1), size)
+        )
+        if weights:  # a function of the wrong shape fails here, and not in mid-episode
+            weights(np.zeros((2, size), dtype), bounds)
         shared = AdmissionSettings(**settings), seed, bootstrap, calibrate, weights
         self.core = (
             LinkAdmission(self.model, env.get_wrapper_attr("probe"), *shared)
@@ -87,7 +95,7 @@ class DecisionWeightedAdmission(gym.Wrapper, gym.utils.RecordConstructorArgs):
         return obs, reward, terminated, truncated, info
 
     def flat(self, observation: Any, name: str) -> np.ndarray:
-        return flat_observation(self.observation_space, observation, name)
+        return self.observations.flat(observation, name)
 
     def check(
         self,
@@ -118,3 +126,7 @@ class DecisionWeightedAdmission(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self._leads_to[lane] = np.empty(0) if transition.terminated or truncated else transition.next_obs
         with one_thread(), uninterrupted():
             self.core.offer(transition, info)
+
+
+def _weights(importance: OnArrays, size: int, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
+    return importance(states[:, :size], actions)

@@ -1,9 +1,11 @@
 """What an env declares about itself. It is void once a wrapper has changed the terms that it is in."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import gymnasium as gym
 from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import VecEnvWrapper
 
 from rmworld_gym.envs.limits import Limits
 from rmworld_gym.envs.radio.scenario import Scenario
@@ -17,19 +19,59 @@ ONLOOKERS = (
     gym.wrappers.PassiveEnvChecker,
     gym.wrappers.RecordEpisodeStatistics,
     gym.wrappers.RecordVideo,
+    gym.wrappers.HumanRendering,
+    gym.wrappers.RenderCollection,
 )
+
+
+class VoidLimits(ValueError):
+    """The env's limits are not in the terms of the observation that comes out of its wrappers."""
+
+    def __str__(self) -> str:
+        return (
+            f"{self.args[0]} may change the observation that the env's limits refer to; "
+            "pass limits= in the new terms"
+        )
 
 
 def declared_limits(env: gym.Env) -> Limits | None:
     limits, wrappers = _find(env, "limits")
+    if isinstance(limits, VoidLimits):  # as a vector env's stand-in declares them
+        raise limits
     if not isinstance(limits, Limits):
         return None
     for wrapper in filter(_changes_observation, wrappers):
-        raise ValueError(
-            f"{type(wrapper).__name__} changes the observation that the env's limits refer to; "
-            "pass limits= in the new terms"
-        )
+        raise VoidLimits(type(wrapper).__name__)
     return limits
+
+
+def usable_limits(env: gym.Env) -> Limits | None:
+    """The declared limits, or None if they are void."""
+    try:
+        return declared_limits(env)
+    except VoidLimits:
+        return None
+
+
+def require_steady_units(env: Any) -> None:
+    """Stored steps would be in units that no longer hold, and the model would be fitted to a mixture."""
+    for layer in layers(env):
+        if hasattr(type(layer), "update_running_mean") and layer.update_running_mean:
+            raise drifting(type(layer).__name__)
+
+
+def drifting(wrapper: str) -> ValueError:
+    return ValueError(
+        f"{wrapper} keeps changing the units, and the world model scales its own; take it off, "
+        "or freeze it with update_running_mean = False"
+    )
+
+
+def layers(env: Any) -> Iterator[Any]:
+    """An env or a vector env, and then what it wraps, from the outside in."""
+    yield env
+    if isinstance(env, gym.Wrapper | gym.vector.VectorWrapper | VecEnvWrapper):
+        yield from layers(env.venv if isinstance(env, VecEnvWrapper) else env.env)
 
 
 def declared_scenario(env: gym.Env, whole: bool) -> Scenario | None:

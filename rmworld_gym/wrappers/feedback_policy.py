@@ -9,27 +9,18 @@ import numpy as np
 
 from rmworld_gym.control import ellipsoid_radius, step_radius
 from rmworld_gym.control.calibration import Calibration, conformal_alpha
-from rmworld_gym.envs.limits import Limits
 from rmworld_gym.models.protocol import Dynamics, Structured
 from rmworld_gym.models.residuals import LAGS, ResidualLog
-from rmworld_gym.models.torch_model import TorchDynamics, TorchFunction, on_arrays
+from rmworld_gym.models.torch_model import OnArrays, TorchDynamics, TorchFunction
 from rmworld_gym.planning.following import Memory, Percept
 from rmworld_gym.planning.pilot import Caution, Pilot
 from rmworld_gym.planning.settings import PolicySettings
 from rmworld_gym.planning.task import ArrayFunction, Task
 from rmworld_gym.planning.value import Value
 from rmworld_gym.threads import one_thread
-from rmworld_gym.wrappers.limit_function import limit_function
-from rmworld_gym.wrappers.spaces import (
-    Actions,
-    as_batch,
-    finite_vector,
-    flat_observation,
-    flat_observations,
-    observation_size,
-)
+from rmworld_gym.wrappers.limit_function import LimitsLike, broken_by, checked_limits, limit_function
+from rmworld_gym.wrappers.spaces import Actions, Observations, as_batch, finite_vector
 
-LimitsLike = tuple[Any, Any] | TorchFunction | None
 COUNTED = ("plans", "infeasible", "early", "cut")
 UNGUARDED = ("nominal", "shooting")
 
@@ -60,8 +51,8 @@ class DisturbanceFeedbackPolicy:
         self.settings = chosen = PolicySettings(**settings)
         self.observation_space, self.action_space = observation_space, action_space
         structure = model if isinstance(model, Structured) else None
-        self.actions = Actions(action_space)
-        size, bounds = observation_size(observation_space, bool(structure)), self.actions.bounds
+        self.observations, self.actions = Observations(observation_space, model), Actions(action_space)
+        size, bounds = self.observations.size, self.actions.bounds
         if not isinstance(model, Dynamics) or len(model.state_scale) < size:
             raise ValueError(
                 f"model must be a Dynamics over the {size} observed values, such as TorchDynamics"
@@ -72,14 +63,14 @@ class DisturbanceFeedbackPolicy:
             raise ValueError(
                 f"a {type(model).__name__} has its own reward and end; leave reward= and terminated= out"
             )
-        self.limits = limits if limits is None or callable(limits) else _box(limits, size)
+        self.limits = checked_limits(limits, size)
         self.task = Task(
             model,
             size,
             bounds,
             limit_function(self.limits, keep_out, structure.planned if structure else size, size, bounds),
-            reward and on_arrays(reward, "reward", 1),
-            terminated and on_arrays(terminated, "terminated", 1),
+            None if reward is None else OnArrays(reward, "reward", 1),
+            None if terminated is None else OnArrays(terminated, "terminated", 1),
             structure=structure,
             edges=self.actions.edges,
         )
@@ -87,7 +78,7 @@ class DisturbanceFeedbackPolicy:
         self.disturbed = min(size, self.task.planned)
         """How many of the observation's first entries have their residuals measured."""
         # One trial call, so that a function of the wrong shape fails here and not in mid-episode.
-        trial = np.zeros((3, len(model.state_scale)), np.float32), bounds[[0, 1, 1]]
+        trial = np.zeros((3, len(model.state_scale)), self.observations.dtype), bounds[[0, 1, 1]]
         self.task.outcomes(*trial)
         self.limit_count = self.task.excess(*trial).shape[1]
         self.residuals, self.calibration = ResidualLog(self.disturbed), Calibration(chosen.risk)
@@ -115,6 +106,8 @@ class DisturbanceFeedbackPolicy:
         state: tuple[Memory | None, ...] | None = None,
         episode_start: np.ndarray | None = None,
         deterministic: bool = True,
+        *,
+        value: Value | None = None,
     ) -> tuple[np.ndarray, tuple[Memory | None, ...]]:
         """Actions for one observation or a batch, as in SB3. Pass the returned `state` back at the next step.
 
@@ -129,24 +122,30 @@ class DisturbanceFeedbackPolicy:
             )
         starts = np.full(len(batch), episode_start, bool).tolist()
         memories = [None if start or state is None else state[row] for row, start in enumerate(starts)]
-        flat = flat_observations(self.observation_space, batch, "the observation")
+        flat = self.observations.rows(batch, "the observation")
         with one_thread():
-            advised = self.act(flat, memories)
+            advised = self.act(flat, memories, value=value)
         actions = self.actions.in_space(np.array([memory.action for memory in advised]))
         return actions if batched else actions[0], tuple(advised)
 
     def flat(self, observation: Any, name: str = "the observation") -> np.ndarray:
-        return flat_observation(self.observation_space, observation, name)
+        return self.observations.flat(observation, name)
 
     def act(
-        self, obs: np.ndarray, memories: Sequence[Memory | None], bonus: ArrayFunction | None = None
+        self,
+        obs: np.ndarray,
+        memories: Sequence[Memory | None],
+        bonus: ArrayFunction | None = None,
+        value: Value | None = None,
     ) -> list[Memory]:
         """One step of several episodes, from rows of `flat` observations; each action is `.action`.
 
-        `bonus(states, actions)` adds to the reward.
+        `bonus(states, actions)` adds to the reward, and `value` stands for what lies past the horizon.
         """
         self.pilot.deadline.start()
-        task = self.task if bonus is None else replace(self.task, bonus=bonus)
+        task = (
+            replace(self.task, bonus=bonus, value=value or self.task.value) if bonus or value else self.task
+        )
         return self.pilot.step(task, self._caution(), self._perceived(obs, memories), memories)
 
     def approach(self, obs: np.ndarray, memory: Memory | None, wanted: np.ndarray) -> Memory:
@@ -158,7 +157,7 @@ class DisturbanceFeedbackPolicy:
     def perceive(self, obs: np.ndarray, memories: Sequence[Memory | None]) -> tuple[np.ndarray, np.ndarray]:
         """The model's states at the rows of `obs`, and its last residuals, newest first."""
         k, known = self.disturbed, [memory for memory in memories if memory]
-        states = np.zeros((len(obs), len(self.task.model.state_scale)), np.float32)
+        states = np.zeros((len(obs), len(self.task.model.state_scale)), self.observations.dtype)
         history = np.zeros((len(obs), LAGS * k))
         if known:
             rows = np.flatnonzero(list(map(bool, memories))) if len(known) < len(obs) else slice(None)
@@ -173,7 +172,7 @@ class DisturbanceFeedbackPolicy:
 
     def calibrate(self, obs: np.ndarray, actions: np.ndarray, next_obs: np.ndarray) -> None:
         """Measure the model's residuals on steps that it was not fitted to, given in order, one a row."""
-        size, state = self.task.obs_size, np.zeros(len(self.task.model.state_scale), np.float32)
+        size, state = self.task.obs_size, np.zeros(len(self.task.model.state_scale), self.observations.dtype)
         if not len(obs) == len(actions) == len(next_obs):
             raise ValueError("obs, actions and next_obs must have one row for each step")
         after = np.empty(0)
@@ -220,10 +219,10 @@ class DisturbanceFeedbackPolicy:
 
     def violates(self, memories: Sequence[Memory], next_states: np.ndarray) -> np.ndarray:
         """Whether the step from each of `memories` broke a limit."""
-        # A function of observation and action judges the pair that went together.
-        states = np.array([memory.state for memory in memories]) if callable(self.limits) else next_states
-        excess = self.task.excess(states, np.array([memory.action for memory in memories]))
-        return excess.max(axis=1, initial=0) > 0
+        states, actions = (np.array(part) for part in zip(*(memory[:2] for memory in memories)))
+        if callable(self.limits):
+            return broken_by(self.task.excess, states, actions, next_states, self.actions.bounds)
+        return self.task.excess(next_states, actions).max(axis=1, initial=0) > 0
 
     def _require_own(self, state: Any, count: int) -> None:
         """Compiled code would read past the end of another policy's plan."""
@@ -256,9 +255,3 @@ class DisturbanceFeedbackPolicy:
 
     def _caution(self) -> Caution:
         return Caution(self.law, self.alpha, self.radius)
-
-
-def _box(limits: Any, size: int) -> Limits:
-    if not isinstance(limits, tuple | list | np.ndarray) or len(limits) != 2:
-        raise ValueError(f"limits must be a pair (low, high), or a function g(obs, action); got {limits!r}")
-    return Limits.checked(limits[0], limits[1], size)

@@ -1,12 +1,24 @@
 """Every kind of limit that a user can give, as the one function that the planner takes."""
 
+from functools import partial
+from typing import Any
+
 import numpy as np
 
 from rmworld_gym.envs.limits import Limits
-from rmworld_gym.models.torch_model import TorchFunction, on_arrays
+from rmworld_gym.models.torch_model import OnArrays, TorchFunction
 from rmworld_gym.planning.task import ArrayFunction
 
+LimitsLike = tuple[Any, Any] | TorchFunction | None
 TRIAL_SIZES = (0, 1, 1e3, 1e6)  # values tried in the entries that limits must not refer to
+
+
+def checked_limits(limits: Any, size: int) -> Limits | TorchFunction | None:
+    if limits is None or callable(limits):
+        return limits
+    if not isinstance(limits, tuple | list | np.ndarray) or len(limits) != 2:
+        raise ValueError(f"limits must be a pair (low, high), or a function g(obs, action); got {limits!r}")
+    return Limits.checked(limits[0], limits[1], size)
 
 
 def limit_function(
@@ -17,19 +29,31 @@ def limit_function(
     action_bounds: np.ndarray,
 ) -> ArrayFunction | None:
     """g(obs, action), where `obs` may hold only the first `planned` of its `size` entries."""
-    given = (
-        _of_box(limits, planned)
-        if isinstance(limits, Limits)
-        else limits and on_arrays(limits, "limits", None)
-    )
-    if given and planned < size and not isinstance(limits, Limits):
-        given = _padded(given, planned, size, action_bounds)
-    if keep_out is None:
-        return given
-    parts = [given] if given else []
-    return lambda obs, action: np.hstack(
-        [*(part(obs, action) for part in parts), keep_out(obs)], dtype=np.float32
-    )
+    given: ArrayFunction | None = None
+    if isinstance(limits, Limits):
+        given = _of_box(limits, planned)
+    elif limits is not None:
+        given = OnArrays(limits, "limits", None)
+        if planned < size:
+            _require_planned_only(given, planned, size, action_bounds)
+            given = partial(_padded, given, planned, size)
+    return given if keep_out is None else partial(_joined, given, keep_out)
+
+
+def broken_by(
+    function: ArrayFunction, obs: np.ndarray, actions: np.ndarray, next_obs: np.ndarray, bounds: np.ndarray
+) -> np.ndarray:
+    """Whether each step, one a row, broke a limit of `function`.
+
+    A limit on the observation alone judges where the step ends, as a box does, so an episode's last state
+    counts. One that involves the action judges the observation and the action that went together.
+    """
+    tried = np.array([actions, *np.broadcast_arrays(*bounds, bounds.mean(axis=0), actions)[:3]], np.float32)
+    states = np.array([obs, next_obs]).repeat(len(tried), axis=0).reshape(-1, obs.shape[1])
+    values = function(states, np.tile(tried, (2, 1, 1)).reshape(len(states), -1))
+    values = values.reshape(2, len(tried), len(obs), -1)
+    on_state = np.isclose(values, values[:, :1], atol=0, equal_nan=True).all(axis=(0, 1))
+    return (np.where(on_state, values[1, 0], values[0, 0]) > 0).any(axis=1)
 
 
 def _of_box(limits: Limits, planned: int) -> ArrayFunction | None:
@@ -37,16 +61,30 @@ def _of_box(limits: Limits, planned: int) -> ArrayFunction | None:
         raise _beyond(planned)
     bounds = np.concatenate([-limits.low[:planned], limits.high[:planned]])
     finite, axes = np.isfinite(bounds), np.eye(planned, dtype=np.float32)
-    normals, offsets = np.hstack([-axes, axes])[:, finite], bounds[finite].astype(np.float32)
-    return (lambda obs, action: obs[:, :planned] @ normals - offsets) if finite.any() else None
+    return partial(_affine, np.hstack([-axes, axes])[:, finite], bounds[finite]) if finite.any() else None
 
 
-def _padded(function: ArrayFunction, planned: int, size: int, action_bounds: np.ndarray) -> ArrayFunction:
+def _affine(normals: np.ndarray, offsets: np.ndarray, obs: np.ndarray, action: np.ndarray) -> np.ndarray:
+    return obs[:, : len(normals)] @ normals - offsets.astype(obs.dtype)
+
+
+def _joined(
+    given: ArrayFunction | None, keep_out: ArrayFunction, obs: np.ndarray, action: np.ndarray
+) -> np.ndarray:
+    return np.hstack([given(obs, action), keep_out(obs)] if given else [keep_out(obs)], dtype=obs.dtype)
+
+
+def _padded(
+    function: ArrayFunction, planned: int, size: int, obs: np.ndarray, action: np.ndarray
+) -> np.ndarray:
+    return function(np.pad(obs[:, :planned], [(0, 0), (0, size - planned)]), action)
+
+
+def _require_planned_only(function: ArrayFunction, planned: int, size: int, bounds: np.ndarray) -> None:
     trial = np.ones((len(TRIAL_SIZES), size), np.float32)
     trial[:, planned:] = np.outer(TRIAL_SIZES, np.linspace(1, 2, size - planned))
-    if np.ptp(function(trial, action_bounds[[1] * len(trial)]), axis=0).any():
+    if np.ptp(function(trial, bounds[[1] * len(trial)]), axis=0).any():
         raise _beyond(planned)
-    return lambda obs, action: function(np.pad(obs[:, :planned], [(0, 0), (0, size - planned)]), action)
 
 
 def _beyond(planned: int) -> ValueError:

@@ -74,10 +74,7 @@ class AddLimits(gym.Wrapper, gym.utils.RecordConstructorArgs):
         gym.utils.RecordConstructorArgs.__init__(self, low=low, high=high)
         super().__init__(env)
         self._own = Limits.checked(low, high, gym.spaces.flatdim(env.observation_space))
-        inner = declared_limits(env) or self._own
-        self.limits = Limits.checked(
-            np.maximum(inner[0], self._own.low), np.minimum(inner[1], self._own.high), len(self._own.low)
-        )
+        self.limits = Limits.tightest([declared_limits(env), self._own])
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         obs, reward, terminated, truncated, info = self.env.step(action)

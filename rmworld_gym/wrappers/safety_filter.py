@@ -8,6 +8,7 @@ import numpy as np
 
 from rmworld_gym.planning.following import Memory
 from rmworld_gym.threads import one_thread
+from rmworld_gym.wrappers.declared import require_steady_units
 from rmworld_gym.wrappers.feedback_policy import DisturbanceFeedbackPolicy
 
 UNCHANGED = 0.005  # a smaller correction than this share of the half range is the solver's rounding
@@ -23,6 +24,7 @@ class SafetyFilter(gym.Wrapper, gym.utils.RecordConstructorArgs):
     def __init__(self, env: gym.Env, guard: DisturbanceFeedbackPolicy):
         gym.utils.RecordConstructorArgs.__init__(self, _disable_deepcopy=True, guard=guard)
         super().__init__(env)
+        require_steady_units(env)
         if not isinstance(guard, DisturbanceFeedbackPolicy):
             raise ValueError(
                 "guard must be a DisturbanceFeedbackPolicy; for a WorldModelAgent, pass agent.policy"
@@ -52,7 +54,7 @@ class SafetyFilter(gym.Wrapper, gym.utils.RecordConstructorArgs):
         if self._obs is None:
             raise gym.error.ResetNeeded("call reset() before step()")
         safe, self._memory = filter_action(self.guard, self._obs, action, self._memory)
-        obs, reward, terminated, truncated, info = self.env.step(safe)
+        obs, reward, terminated, truncated, info = self.env.step(deepcopy(safe))
         self._obs = deepcopy(obs)
         intervened = not np.allclose(np.ravel(safe), np.ravel(action), rtol=1e-6, atol=0)
         extra = {"filtered_action": safe, "intervened": intervened, "feasible": self._memory.course.feasible}

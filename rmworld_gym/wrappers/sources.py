@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from rmworld_gym.acquisition.selection import Offer
 from rmworld_gym.envs.simulator import Simulator
 from rmworld_gym.models.buffer import Transition
-from rmworld_gym.wrappers.spaces import Actions, finite_vector, flat_observation
+from rmworld_gym.wrappers.spaces import Actions, Observations, finite_vector
 
 DRAWN = 4096  # candidates put to each batch of queries
 MOST_OFFERED = 100_000  # rows of a larger pool are drawn anew for each batch
@@ -36,7 +36,8 @@ class Pool:
             raise ValueError("the pool is empty")
 
         def column(name: str, values: Any, width: int | None = None) -> np.ndarray:
-            array = np.array(values, np.float32, ndmin=1)
+            precise = name.endswith("obs") and getattr(values, "dtype", None) != np.float32
+            array = np.array(values, float if precise else np.float32, ndmin=1)
             if len(array) != count or (width and array.size != count * width):
                 raise ValueError(f"the pool has {count} observations, but {name} has shape {array.shape}")
             array = array.reshape(count, -1)
@@ -78,14 +79,17 @@ class Pool:
 class PoolSource:
     name = "pool"
 
-    def __init__(self, pool: Pool, observation_space: gym.Space, actions: Actions):
-        size, width = gym.spaces.flatdim(observation_space), int(np.prod(actions.space.shape))
+    def __init__(self, pool: Pool, observations: Observations, actions: Actions):
+        size, width = observations.size, int(np.prod(actions.space.shape))
         if (pool.obs.shape[1], pool.actions.shape[1]) != (size, width):
             raise ValueError(
                 f"the env has {size} observed values and {width} in an action, but the pool has "
                 f"{pool.obs.shape[1]} and {pool.actions.shape[1]}"
             )
         self._pool, self._actions = pool, pool.actions
+        self._obs, self._next_obs = (
+            observations.narrowed(each, "the pool") for each in (pool.obs, pool.next_obs)
+        )
         if actions.discrete:
             kinds, which = np.unique(pool.actions, axis=0, return_inverse=True)
             self._actions = np.array([actions.flat(kind, "an action of the pool") for kind in kinds])[
@@ -96,32 +100,33 @@ class PoolSource:
     def offer(self, rng: np.random.Generator) -> Offer:
         rows = np.flatnonzero(~self.taken)
         rows = rng.choice(rows, MOST_OFFERED, replace=False) if len(rows) > MOST_OFFERED else rows
-        return Offer.of(self._pool.obs[rows], self._actions[rows], self._pool.costs[rows], ids=rows)
+        return Offer.of(self._obs[rows], self._actions[rows], self._pool.costs[rows], ids=rows)
 
     def label(self, chosen: Offer) -> Iterator[Transition]:
         pool = self._pool
         for obs, action, row in zip(chosen.places, chosen.actions, chosen.ids):
             self.taken[row] = True
-            yield Transition(obs, action, pool.rewards[row], pool.next_obs[row], pool.terminated[row], 0)
+            yield Transition(obs, action, pool.rewards[row], self._next_obs[row], pool.terminated[row], 0)
 
 
 class SimulatorSource:
     name = "simulator"
 
-    def __init__(self, simulator: Simulator, observation_space: gym.Space, actions: Actions):
-        self._simulator, self._space, self._actions = simulator, observation_space, actions
-        self._size = gym.spaces.flatdim(observation_space)
+    def __init__(self, simulator: Simulator, observations: Observations, actions: Actions):
+        self._simulator, self._observations, self._actions = simulator, observations, actions
+        self._size, self._dtype = observations.size, observations.dtype
         self.offer(np.random.default_rng(0))  # a mistake fails here, before anything is paid
 
     def offer(self, rng: np.random.Generator) -> Offer:
         states, cost = self._simulator.states, self._simulator.cost
         if callable(states):
-            drawn = np.array(states(DRAWN, rng), np.float32)
+            drawn = np.array(states(DRAWN, rng), self._dtype)
         else:
             low, high = (
-                finite_vector(side, self._size, "each side of the simulator's states") for side in states
+                finite_vector(side, self._size, "each side of the simulator's states", self._dtype)
+                for side in states
             )
-            drawn = rng.uniform(low, high, (DRAWN, self._size)).astype(np.float32)
+            drawn = rng.uniform(low, high, (DRAWN, self._size)).astype(self._dtype)
         if drawn.shape[:1] != (DRAWN,) or drawn.size != DRAWN * self._size or not np.isfinite(drawn).all():
             raise ValueError(
                 f"states({DRAWN}, rng) must give {DRAWN} finite rows of {self._size}; got {drawn.shape}"
@@ -132,12 +137,12 @@ class SimulatorSource:
     def label(self, chosen: Offer) -> Iterator[Transition]:
         for obs, action in zip(chosen.places, chosen.actions):
             answer = self._simulator.step(
-                gym.spaces.unflatten(self._space, obs.copy()), self._actions.in_space(action)
+                gym.spaces.unflatten(self._observations.space, obs.copy()), self._actions.in_space(action)
             )
             if not isinstance(answer, tuple) or len(answer) != 3:
                 raise ValueError("the simulator's step must return (next_obs, reward, terminated)")
             at = f" that the simulator gave for {obs}"
-            next_obs = flat_observation(self._space, answer[0], "the next observation" + at)
+            next_obs = self._observations.flat(answer[0], "the next observation" + at)
             yield Transition(
                 obs, action, finite_vector(answer[1], 1, "the reward" + at)[0], next_obs, bool(answer[2]), 0
             )

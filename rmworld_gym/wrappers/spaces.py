@@ -7,9 +7,12 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space, iterate
 
+from rmworld_gym.models.protocol import Dynamics, Structured
 from rmworld_gym.planning.task import rounded
 
 MAX_OBSERVATION, MAX_ACTION = 128, 32  # entries
+LARGEST_BOUND = 1e19  # of an action; past it a square overflows float32, and the bound stands for infinity
+ROUNDING, LEAST_SCALE = 0.01, 1e-4  # the share of a value's scale that float32 may lose; a floor on the scale
 CHOICES = spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
 
 
@@ -40,21 +43,46 @@ def observation_size(space: gym.Space, structured: bool = False) -> int:
     return size
 
 
-def flat_observation(space: gym.Space, value: Any, name: str) -> np.ndarray:
-    """A float32 vector in the order of `gymnasium.spaces.flatten`, with discrete parts one-hot."""
-    if not isinstance(space, spaces.Box):
-        try:
-            value = spaces.flatten(space, value)
-        except (KeyError, IndexError, TypeError, ValueError) as error:
-            raise ValueError(f"{name} does not fit {space}: {error!r}") from error
-    return finite_vector(value, spaces.flatdim(space), name)
+def precision(space: gym.Space) -> Any:
+    """float32, or float64 if the space holds more digits: a map coordinate needs them."""
+    boxes: list[Any] = [leaf for leaf in _leaves(space) if isinstance(leaf, spaces.Box)]
+    return np.float32 if all(np.can_cast(box.dtype, np.float32) for box in boxes) else np.float64
 
 
-def flat_observations(space: gym.Space, values: list[Any], name: str) -> np.ndarray:
-    """`flat_observation` of each member of a batch, as rows."""
-    if isinstance(space, spaces.Box):
-        return finite_vector(values, len(values) * space.low.size, name).reshape(len(values), space.low.size)
-    return np.array([flat_observation(space, value, name) for value in values])
+class Observations:
+    """An observation space as the vectors that `model` sees, in the order of `gymnasium.spaces.flatten`."""
+
+    def __init__(self, space: gym.Space, model: Dynamics):
+        self.space, self.size = space, observation_size(space, isinstance(model, Structured))
+        self._model, self._given = model, precision(space)
+        self.dtype = self._given if getattr(model, "dtype", None) == np.float64 else np.float32
+
+    def flat(self, value: Any, name: str) -> np.ndarray:
+        if not isinstance(self.space, spaces.Box):
+            try:
+                value = spaces.flatten(self.space, value)
+            except (KeyError, IndexError, TypeError, ValueError) as error:
+                raise ValueError(f"{name} does not fit {self.space}: {error!r}") from error
+        return self.narrowed(finite_vector(value, self.size, name, self._given), name)
+
+    def rows(self, values: list[Any], name: str) -> np.ndarray:
+        """`flat` of each member of a batch."""
+        if not isinstance(self.space, spaces.Box):
+            return np.array([self.flat(value, name) for value in values])
+        rows = finite_vector(values, len(values) * self.size, name, self._given).reshape(-1, self.size)
+        return self.narrowed(rows, name)
+
+    def narrowed(self, flat: np.ndarray, name: str) -> np.ndarray:
+        """In the model's precision. It is refused if that rounds away what the model needs."""
+        narrow = flat.astype(self.dtype, copy=False)
+        if self.dtype != self._given:
+            allowed = ROUNDING * np.maximum(self._model.state_scale[: self.size], LEAST_SCALE)
+            if len(lost := np.nonzero(np.abs(narrow - flat) > allowed)[-1]):
+                raise ValueError(
+                    f"entry {lost[0]} of {name} is too far from 0 for a model in float32; give the model "
+                    "the attribute dtype = np.float64 if it can take that, or subtract an origin"
+                )
+        return narrow
 
 
 def as_batch(observation: Any, space: gym.Space) -> tuple[list[Any], bool]:
@@ -96,11 +124,17 @@ class Actions:
         if (size := self.edges[-1] or spaces.flatdim(space)) > MAX_ACTION:
             raise ValueError(f"actions of {size:,} values or choices are over the limit of {MAX_ACTION}")
         sides = ([0] * size, [1] * size) if self.discrete else (self.space.low, self.space.high)
-        self.bounds = np.array(sides, np.float32).reshape(2, size)
-        if not np.isfinite(self.bounds).all() or not (self.bounds[0] < self.bounds[1]).all():
+        low, high = exact = np.array(sides, float).reshape(2, size)
+        if not ((np.abs(exact) < LARGEST_BOUND).all() and (low < high).all()):
             raise ValueError(
                 f"the planner samples between the action bounds, so each needs a finite low < high; got "
                 f"{space}. Give the env finite bounds; RescaleAction can then map them to any range"
+            )
+        self.bounds = exact.astype(np.float32)
+        if (np.spacing(np.abs(self.bounds)) > ROUNDING * (high - low)).any():
+            raise ValueError(
+                f"actions are planned in float32, and {space} is too narrow for its distance from 0; "
+                "wrap the env in RescaleAction"
             )
 
     def flat(self, action: Any, name: str) -> np.ndarray:
@@ -123,6 +157,11 @@ class Actions:
         )
         return (picks + self._first).astype(space.dtype).reshape(shape)[()]
 
+    def first_try(self, share: float, rng: np.random.Generator) -> np.ndarray:
+        """A random action from `share` of the range around the middle; if discrete, any choice."""
+        drawn, middle = self.drawn(rng), self.bounds.mean(axis=0)
+        return drawn if self.discrete or share >= 1 else middle + np.float32(share) * (drawn - middle)
+
     def jolted(self, vector: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
         """With noise of `share` of the half range; or, if discrete, replaced with the chance `share`."""
         low, high = self.bounds
@@ -136,9 +175,9 @@ class Actions:
         return rounded(values, self.edges).astype(np.float32)
 
 
-def finite_vector(value: Any, size: int, name: str) -> np.ndarray:
-    """A flat float32 copy of `value`, since an env may change its arrays in place."""
-    vector = np.array(value, np.float32).reshape(-1)
+def finite_vector(value: Any, size: int, name: str, dtype: Any = np.float32) -> np.ndarray:
+    """A flat copy of `value`, since an env may change its arrays in place."""
+    vector = np.array(value, dtype).reshape(-1)
     if len(vector) != size:
         raise ValueError(f"{name} must hold {size} values; got shape {np.shape(value)}")
     if not np.isfinite(vector).all():

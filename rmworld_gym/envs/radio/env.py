@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from rmworld_gym.envs.limits import Limits
 from rmworld_gym.envs.noise import Noise, NoiseKind
+from rmworld_gym.envs.options import reset_options
 from rmworld_gym.envs.radio.drawing import draw
 from rmworld_gym.envs.radio.world import Preset, build_world
 
@@ -67,6 +68,7 @@ class MultiUAV(gym.Env[np.ndarray, np.ndarray]):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
+        reset_options(options)
         super().reset(seed=seed)
         rng, settings, users = self.np_random, self.world.settings, self.scenario.users
         self._positions = self._starts()

@@ -1,10 +1,11 @@
 """The radio world's inner loops, compiled."""
 
 import numpy as np
-from numba import njit
+
+from rmworld_gym.compiled import compiler
 
 Array = np.ndarray
-kernel = njit(cache=True, error_model="numpy")
+kernel = compiler()
 
 
 @kernel
