@@ -14,7 +14,8 @@ import tyro
 from matplotlib.figure import Figure
 
 from benchmarks.peers import FUSED_ADAM
-from rmworld_gym.experiments import Contestant, Study, compare, statistics
+from rmworld_gym.experiments import Contestant, Study, compare
+from rmworld_gym.experiments.studies import statistics
 
 SEEDS, WORKERS, NEAR_OPTIMAL, BETAS = 8, 2, 0.05, (0.5, 2, 8)
 PENDULUM = "rmworld/NoisyPendulum-v0", {"noise": "none", "speed_limit": np.inf}  # that is Pendulum-v1
@@ -42,9 +43,9 @@ def run(study):
     return results
 
 
-def swept(study, entrant):
+def swept(study, agent_spec):
     """The beta of ensemble-UCB with the best mean return on two other seeds."""
-    tried = [entrant(str(beta), {"acquisition": "ensemble-ucb", "beta": beta}) for beta in BETAS]
+    tried = [agent_spec(str(beta), {"acquisition": "ensemble-ucb", "beta": beta}) for beta in BETAS]
     curves = run(replace(study, contestants=tried, seeds=2, first_seed=100)).curves
     return float(curves.groupby("contestant")["mean_return"].mean().idxmax())
 
@@ -85,13 +86,15 @@ def queries():
     for task in TASKS:
         (env, env_args), episodes, costs, pool = TASKS[task]
 
-        def entrant(name, settings, costs=costs, pool=pool):
+        def agent_spec(name, settings, costs=costs, pool=pool):
             return Contestant(name, PLANT, settings | {"pool": pool, "catches": True}, query_costs=costs)
 
         study = Study(env, REFERENCES, env_args, steps=0, episodes=episodes, seeds=SEEDS)
-        methods = METHODS | {"ensemble-ucb": {"acquisition": "ensemble-ucb", "beta": swept(study, entrant)}}
+        methods = METHODS | {
+            "ensemble-ucb": {"acquisition": "ensemble-ucb", "beta": swept(study, agent_spec)}
+        }
         methods |= {"summed reward": {"sensitivity": "return"}} | ({} if pool else ABLATIONS)
-        study = replace(study, contestants=[entrant(*method) for method in methods.items()])
+        study = replace(study, contestants=[agent_spec(*method) for method in methods.items()])
         significance(regrets(task, study, REFERENCES, "labels"), RIVALS)
         print("  beta", methods["ensemble-ucb"]["beta"])
 
@@ -109,7 +112,7 @@ def given():
 def probes():
     """The budget of 100 is spent over 288 steps, and evaluated at half and in full."""
 
-    def entrant(name, settings):
+    def agent_spec(name, settings):
         return Contestant(name, RADIO, settings | {"query_budget": 100}, steps=288, eval_every=144)
 
     references = [
@@ -122,9 +125,9 @@ def probes():
     study = Study(
         "rmworld/MultiUAV-v0", references, served, episodes=2, seeds=SEEDS, seed_arg="map_seed", **unmet
     )
-    methods = METHODS | {"ensemble-ucb": {"acquisition": "ensemble-ucb", "beta": swept(study, entrant)}}
+    methods = METHODS | {"ensemble-ucb": {"acquisition": "ensemble-ucb", "beta": swept(study, agent_spec)}}
     methods |= ABLATIONS | {"costs off": {"per_cost": False}}
-    study = replace(study, contestants=[entrant(*method) for method in methods.items()])
+    study = replace(study, contestants=[agent_spec(*method) for method in methods.items()])
     significance(regrets("UAV, probes", study, references, "query_cost"), RIVALS, factor=2, points=[1])
     print("  beta", methods["ensemble-ucb"]["beta"])
 

@@ -13,7 +13,7 @@ def reloaded(env, seed, checkpoints, margin=0.0, gains=True, **changes):
     agent = WorldModelAgent.load(checkpoints[seed], env, limits=limits, **changes)
     agent.policy.counts.clear()
     if not gains:
-        agent.policy.pilot.follower.correction = lambda *_: 0.0
+        agent.policy.controller.follower.correction = lambda *_: 0.0
     return agent
 
 
@@ -31,13 +31,13 @@ class Covered:
         if state is None:
             self.episodes.append([])
         else:
-            expected = self.policy.law.forecast[0] @ state[0].history
+            expected = self.policy.noise.distribution.forecast[0] @ state[0].history
             self.episodes[-1].append(new[0].history[: len(expected)] - expected)
         return action, new
 
     def diagnostics(self):
         policy, horizon = self.policy, self.policy.settings.horizon
-        root = policy.law.factor[0, :, : policy.law.factor.shape[2] // horizon]
+        root = policy.noise.distribution.factor[0, :, : policy.noise.distribution.factor.shape[2] // horizon]
         unit = np.linalg.norm(root, axis=1)
         if policy.settings.radius == "step":
             return {"coverage": np.mean(np.abs(np.vstack(self.episodes)) / unit <= policy.radius)}

@@ -17,7 +17,7 @@ from matplotlib.ticker import NullLocator
 from scipy.spatial.distance import cdist
 
 from rmworld_gym.acquisition.next_readings import next_readings
-from rmworld_gym.experiments import statistics
+from rmworld_gym.experiments.studies import statistics
 from rmworld_gym.experiments.survey import SurveyedLog
 from rmworld_gym.models.signal_map import merged
 from rmworld_gym.threads import one_thread

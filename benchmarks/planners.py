@@ -29,7 +29,8 @@ def outcomes(model, states, actions):
 
 
 def in_torch(model):
-    (centre, gain), _, w1, w2, w3 = map(torch.from_numpy, (*model._backbone, model._readout))
+    norm, _, first, (second,) = model._backbone
+    (centre, gain), w1, w2, w3 = map(torch.from_numpy, (norm, first, second, model._readout))
     (w1, b1), (w2, b2), (w3, b3) = ((w[:, :-1].contiguous(), w[:, -1].contiguous()) for w in (w1, w2, w3))
     low, high = torch.from_numpy(model._bounds)
 
@@ -71,9 +72,9 @@ class PetsPlanner(Pets):
 
     def __init__(self, agent):
         super().__init__(gym.make(ENV), 0)
-        law = agent.policy.law
+        noise = agent.policy.noise.distribution
         self.model_env, self.ours = self, agent.model
-        self.root = torch.tensor(law.factor[0, :, : len(law.whitener)].T, dtype=torch.float32)
+        self.root = torch.tensor(noise.factor[0, :, : len(noise.whitener)].T, dtype=torch.float32)
 
     def evaluate_action_sequences(self, plans, obs, particles):
         plans = plans.repeat_interleave(particles, dim=0)

@@ -41,7 +41,7 @@ def timed(function, *arguments):
 
 def admission_share(env, **settings):
     """The time in choosing labels and noting plans, over that of the rest of the training."""
-    agent, spent = WorldModelAgent(env, **settings), {"admission": 0.0, "fitting": 0.0}
+    agent, spent = WorldModelAgent(env, **settings), {"admission": 0.0}
 
     def clock(owner, name, account):
         inner = getattr(owner, name)
@@ -53,12 +53,21 @@ def admission_share(env, **settings):
 
         setattr(owner, name, call)
 
-    for name in ("offer", "note_plan"):
-        clock(agent.admission.core, name, "admission")
-    clock(agent.model, "learn", "fitting")
-    clock(agent.admission.core, "_calibrate", "fitting")
-    total = timed(agent.learn, 300 if "UAV" in env else 1500)[1]
-    own = spent["admission"] - spent["fitting"]
+    admit = agent.selector.admit
+
+    def clocked_admit(*arguments):
+        """The time between its yields is the model's."""
+        batches = admit(*arguments)
+        while True:
+            labels, seconds = timed(next, batches, None)
+            spent["admission"] += seconds
+            if labels is None:
+                return
+            yield labels
+
+    agent.selector.admit = clocked_admit
+    clock(agent.selector, "note_plan", "admission")
+    total, own = timed(agent.learn, 300 if "UAV" in env else 1500)[1], spent["admission"]
     print(f"{env} {settings}: admission adds {own / (total - own):.0%}")
 
 

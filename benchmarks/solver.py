@@ -15,8 +15,8 @@ from statistics import median
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from benchmarks.problems import cartpole_at_wall, chain_of_masses, random_problem
 from rmworld_gym.control import solve
-from rmworld_gym.control.examples import cartpole_at_wall, chain_of_masses, random_problem
 from rmworld_gym.control.reference import ConeProgram
 
 

@@ -24,14 +24,15 @@ TARGETS = {  # return, within steps, and episodes in an evaluation
 UNTUNED = {"Acrobot-v1": (-100, 3000, 3), "Hopper-v5": (1000, 3000, 3)}
 LARGE = {"HalfCheetah-v5": (4800, 35_000, 1)}
 PPO, SAC = Contestant("ppo", steps=150_000, eval_every=4096), Contestant("sac", steps=30_000, eval_every=500)
+PLAIN_PPO = replace(PPO, name="ppo, defaults", settings={"zoo": "default"})
 DQN = Contestant("dqn", steps=50_000, eval_every=2000)
 # A rival that is cut short gives a lower bound on its CPU time.
 RIVALS = {
     "Pendulum-v1": [PPO, SAC],
     "CartPole-v1": [PPO, DQN],
     "InvertedPendulum-v5": [replace(PPO, eval_every=1024), replace(SAC, steps=1000)],
-    "InvertedDoublePendulum-v5": [PPO, replace(SAC, steps=3000)],
-    "Reacher-v5": [PPO, replace(SAC, steps=8000)],
+    "InvertedDoublePendulum-v5": [PPO, PLAIN_PPO, replace(SAC, steps=3000)],
+    "Reacher-v5": [PPO, PLAIN_PPO, replace(SAC, steps=8000)],
     "MountainCarContinuous-v0": [SAC, replace(PPO, steps=16_384)],
 }
 
@@ -57,7 +58,7 @@ def run(env, contestants, workers, stop):
 def main(
     envs: tyro.conf.Positional[tuple[str, ...]] = (*TARGETS, *UNTUNED, *LARGE),
     workers: int = 2,
-    rivals: tuple[str, ...] = ("ppo", "sac", "dqn"),
+    rivals: tuple[str, ...] = ("ppo", "ppo, defaults", "sac", "dqn"),
 ):
     for env in envs:
         budget = (TARGETS | UNTUNED | LARGE)[env][1]

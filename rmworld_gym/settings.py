@@ -1,8 +1,11 @@
-"""Ranges and choices for the frozen dataclasses that hold settings."""
+"""Ranges and choices of settings, for frozen dataclasses and for single arguments."""
 
+import math
 import numbers
 from dataclasses import field, fields
 from typing import Any, Literal, get_args, get_origin
+
+MAX_EPISODES = 100_000  # of one evaluation
 
 
 def within(default: Any, low: float, high: float, open_low: bool = False) -> Any:
@@ -20,14 +23,29 @@ def check_settings(settings: Any) -> None:
             if value not in (True, False):
                 raise ValueError(f"{name} must be True or False; got {value!r}")
             object.__setattr__(settings, name, bool(value))
-        if "range" not in spec.metadata or (value is None and spec.default is None):
-            continue
-        low, high, open_low = spec.metadata["range"]
-        whole = int in (spec.type, *get_args(spec.type))
-        is_number = isinstance(value, numbers.Integral if whole else numbers.Real)
-        if not (is_number and low <= value <= high) or (open_low and value == low):
-            span = f"{'above' if open_low else 'from'} {low:,} up to {high:,}"
-            raise ValueError(
-                f"{name} must be {'a whole number' if whole else 'a number'} {span}; got {value!r}"
-            )
-        object.__setattr__(settings, name, int(value) if whole else float(value))
+        if "range" in spec.metadata and not (value is None and spec.default is None):
+            check = checked_count if int in (spec.type, *get_args(spec.type)) else checked_number
+            object.__setattr__(settings, name, check(name, value, *spec.metadata["range"]))
+
+
+def checked_count(name: str, value: Any, low: float, high: float = math.inf, open_low: bool = False) -> int:
+    whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    _require(name, value, whole, "a whole number", low, high, open_low)
+    return int(value)
+
+
+def checked_number(
+    name: str, value: Any, low: float = -math.inf, high: float = math.inf, open_low: bool = False
+) -> float:
+    finite = isinstance(value, numbers.Real) and math.isfinite(value)
+    _require(name, value, finite, "a number" if high < math.inf else "a finite number", low, high, open_low)
+    return float(value)
+
+
+def _require(
+    name: str, value: Any, is_kind: bool, kind: str, low: float, high: float, open_low: bool
+) -> None:
+    if not (is_kind and low <= value <= high) or (open_low and value == low):
+        start = f" {'above' if open_low else 'from'} {low:,}" if low > -math.inf else ""
+        end = f" up to {high:,}" if high < math.inf else ""
+        raise ValueError(f"{name} must be {kind}{start}{end}; got {value!r}")

@@ -10,10 +10,10 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
 from rmworld_gym import WorldModelAgent
-from rmworld_gym.experiments.diagnosis import diagnose
+from rmworld_gym.adapters.spaces import Actions
 from rmworld_gym.experiments.evaluation import evaluate
+from rmworld_gym.experiments.training.diagnosis import diagnose
 from rmworld_gym.models import relations
-from rmworld_gym.wrappers.spaces import Actions
 
 PENDULUM, NOISY = "Pendulum-v1", "rmworld/NoisyPendulum-v0"
 LINE = spaces.Box(-np.inf, np.inf, (1,))
@@ -105,7 +105,9 @@ def test_it_learns_from_a_vector_env_with_its_limits_and_gusts_and_goes_on_after
     WorldModelAgent(env).learn(600).save(tmp_path / "agent")
     agent = WorldModelAgent.load(tmp_path / "agent", env).learn(150)
     assert len(agent.admission.buffer) == 750 and agent.policy.limits.high[2] == 6
-    assert agent.policy.law.forecast[0, 2] @ np.tile([0, 0, 1], 2) > 0.4  # the gusts' correlation is 0.9
+    assert (
+        agent.policy.noise.distribution.forecast[0, 2] @ np.tile([0, 0, 1], 2) > 0.4
+    )  # the gusts' correlation is 0.9
     assert score(agent, lambda: gym.make(NOISY, noise="gust")) > -450
 
 

@@ -226,7 +226,7 @@ def test_another_controllers_steps_do_not_hand_over_to_the_actor():
         after, reward, terminated, truncated, _ = env.step(action)
         agent.observe(obs, action, max(reward, -4), after, terminated, truncated)
         obs = env.reset()[0] if truncated else after
-    assert not agent.diagnostics()["actor"] and not len(agent.handover.state_dict()["audits"])
+    assert not agent.diagnostics()["actor"] and not len(agent.value_learner.handover.state_dict()["audits"])
 
 
 def test_exploration_scales_the_first_random_actions_and_zero_needs_a_fitted_model(clean, tmp_path):

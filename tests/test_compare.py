@@ -8,9 +8,10 @@ from contestants import LINE, Climber, Constant
 from filelock import FileLock
 
 from rmworld_gym.agents.baselines import make_baseline
-from rmworld_gym.experiments import Contestant, Study, compare, comparison, load_policy
+from rmworld_gym.experiments import Contestant, Study, compare, load_policy
 from rmworld_gym.experiments.episodes import episode_seed
 from rmworld_gym.experiments.evaluation import evaluate
+from rmworld_gym.experiments.studies import comparison
 
 SMALL = {"policy_kwargs": {"net_arch": [8]}, "batch_size": 16}
 

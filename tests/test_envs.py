@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from scipy import integrate, stats
 from stable_baselines3.common.env_checker import check_env as check_env_for_sb3
 
+from rmworld_gym.adapters.declared import declared_limits
 from rmworld_gym.envs.noise import Noise
 from rmworld_gym.wrappers import AddLimits, AddNoise
-from rmworld_gym.wrappers.declared import declared_limits
 
 PENDULUM, CARTPOLE = "rmworld/NoisyPendulum-v0", "rmworld/NoisyCartPole-v0"
 VARIANTS = [

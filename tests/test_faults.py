@@ -22,7 +22,7 @@ from rmworld_gym import WorldModelAgent
 from rmworld_gym.agents import checkpoint
 from rmworld_gym.agents.baselines import make_baseline
 from rmworld_gym.cli import main
-from rmworld_gym.experiments.saved_replay import load_replay, save_replay
+from rmworld_gym.experiments.training.saved_replay import load_replay, save_replay
 from rmworld_gym.models import mlp
 
 PENDULUM = "rmworld/NoisyPendulum-v0"

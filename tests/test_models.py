@@ -58,13 +58,11 @@ def test_the_compiled_network_is_the_torch_network():
     net = Backbone(4, 16, 3, rng)
     net.w3.data.normal_()
     inputs = (10 * rng.normal(size=(200, 4))).astype(np.float32)
-    w1, w2, w3 = (
-        torch.vstack([getattr(net, f"w{i}"), getattr(net, f"b{i}")]).detach().numpy() for i in "123"
-    )
+    *layers, readout = net.arrays()
     unit = np.array([[0] * 4, [1] * 4], np.float32)
     free = np.zeros((0, 4, 4), np.float32)
-    phi = network.features(inputs[:, :3].copy(), inputs[:, 3:].copy(), unit, free, w1.T.copy(), w2.T.copy())
-    np.testing.assert_allclose(phi.T @ w3, forward(net, torch.from_numpy(inputs)).detach(), atol=1e-3)
+    phi = network.features(inputs[:, :3].copy(), inputs[:, 3:].copy(), unit, free, *layers)
+    np.testing.assert_allclose(phi.T @ readout, forward(net, torch.from_numpy(inputs)).detach(), atol=1e-3)
 
 
 def test_gusts_are_not_learned_as_dynamics():
@@ -100,7 +98,7 @@ def test_the_residual_law_recovers_a_singular_gust():
     log, direction = ResidualLog(2), np.array([1.0, -2.0])
     for gust in gusts:
         log.add(gust * direction, follows=True)
-    law = log.law(5, np.ones(2))
+    law = log.distribution(5, np.ones(2))
     impulse = np.tril(linalg.toeplitz(0.8 ** np.arange(5)))
     L = law.factor.reshape(10, -1)
     assert L.shape[1] == 5
@@ -137,7 +135,7 @@ def test_one_freak_residual_does_not_set_the_covariance():
     residuals[-100] = 200
     for residual in residuals:
         log.add(residual, follows=True)
-    law = log.law(2, np.ones(1), correlated=False)
+    law = log.distribution(2, np.ones(1), correlated=False)
     assert abs(law.factor[0, 0, 0]) == pytest.approx(1, abs=0.1) and law.scores.max() > 150
 
 

@@ -99,7 +99,11 @@ def test_it_learns_the_map_drains_the_queues_and_keeps_the_limits(trained):
 
 def test_every_label_and_probe_is_counted(trained):
     labels = trained.model.labels
-    assert trained.num_labels == len(labels.users) + 150 == len(labels.users) + trained.policy.residuals.count
+    assert (
+        trained.num_labels
+        == len(labels.users) + 150
+        == len(labels.users) + trained.policy.noise.residuals.count
+    )
     assert trained.query_cost == pytest.approx(trained.admission.unwrapped.probe_cost)
     assert 199 < trained.query_cost <= 200  # nine windows of eighteen have closed
 

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import linalg, stats
 
+from benchmarks.problems import cartpole_at_wall, random_problem
 from rmworld_gym.control import FeedbackProblem, HalfPlanes, ellipsoid_radius, solve, step_radius
-from rmworld_gym.control.examples import cartpole_at_wall, random_problem
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(inaccurate|subexpressions)")
 seeds = given(st.integers(0, 2**31))

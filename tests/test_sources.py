@@ -8,8 +8,8 @@ from stable_baselines3 import SAC, TD3
 from stable_baselines3.common.env_util import make_vec_env
 
 from rmworld_gym import WorldModelAgent
-from rmworld_gym.acquisition.focus import Focus
 from rmworld_gym.acquisition.rollouts import followed, return_slopes
+from rmworld_gym.acquisition.target_set import TargetSet
 from rmworld_gym.envs.pendulum import swing, swing_reward
 from rmworld_gym.experiments import Contestant, Study, compare
 from rmworld_gym.experiments.admission_log import admission_table, plot_admission
@@ -66,9 +66,9 @@ def test_sensitivities_of_the_return_match_finite_differences(given_reward):
         path = followed(shifted, plan)
         return shifted.outcomes(path.states[:-1], path.actions)[:, -2].sum(dtype=float)
 
-    focus = Focus(3, 1, None)
-    focus.add(plan.states[:-1], plan.actions, return_slopes(task, plan))
-    G = focus.sensitivities(model).T @ np.linalg.inv(model.noise_root)
+    targets = TargetSet(3, 1, None)
+    targets.add(plan.states[:-1], plan.actions, return_slopes(task, plan))
+    G = targets.sensitivities(model.features, lambda: model.noise_root).T @ np.linalg.inv(model.noise_root)
     changes = 2e-4 * rng.normal(size=(8, *G.shape))
     differences = np.array([(total(change) - total(-change)) / 2 for change in changes])
     np.testing.assert_allclose(np.sum(G * changes, axis=(1, 2)), differences, atol=0.05 * differences.std())

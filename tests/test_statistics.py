@@ -5,7 +5,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rmworld_gym.experiments.statistics import estimate, holm, paired_p_value, relative_saving, verdict
+from rmworld_gym.experiments.studies.statistics import (
+    estimate,
+    holm,
+    paired_p_value,
+    relative_saving,
+    verdict,
+)
 
 quick = settings(derandomize=True, deadline=None, max_examples=40)
 

@@ -13,7 +13,8 @@ from contestants import LINE
 
 from rmworld_gym import WorldModelAgent
 from rmworld_gym.cli import main
-from rmworld_gym.experiments import Contestant, Study, compare, fingerprint, load_study
+from rmworld_gym.experiments import Contestant, Study, compare, load_study
+from rmworld_gym.experiments.studies import fingerprint
 
 RELEASED = Path(__file__).parent / "data" / "effdc75"
 EXPECTED = json.loads((RELEASED / "expected.json").read_text())

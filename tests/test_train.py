@@ -70,9 +70,6 @@ def test_sb3_agents_train_and_replay_through_the_same_command(tmp_path, capsys, 
         (["--steps", "0"], "steps must be"),
         (["--env", "Pendulum-v1", "--query-budget", "5"], "no simulator"),
         (["--risk", "2"], "risk must be"),
-        (["--controller", "pid"], "pid"),
-        (["--horizon", "many"], "--horizon"),
-        (["--rsik", "0.1"], "--rsik"),
     ],
 )
 def test_a_wrong_argument_gets_one_line_and_writes_nothing(tmp_path, arguments, cause):
@@ -80,6 +77,13 @@ def test_a_wrong_argument_gets_one_line_and_writes_nothing(tmp_path, arguments, 
         main(["train", *arguments, "--out", str(tmp_path / "run")])
     assert cause in stopped.value.code and "\n" not in stopped.value.code
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("option", ["--controller pid", "--horizon many", "--rsik 0.1"])
+def test_an_option_that_cannot_be_parsed_is_named_and_writes_nothing(tmp_path, capsys, option):
+    with pytest.raises(SystemExit, match="2"):
+        main(["train", *option.split(), "--out", str(tmp_path / "run")])
+    assert option.split()[0] in capsys.readouterr().err and not list(tmp_path.iterdir())
 
 
 def test_words_are_read_inside_lists_and_other_text_stays_text():

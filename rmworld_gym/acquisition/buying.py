@@ -4,36 +4,36 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rmworld_gym.acquisition.admission import Admission
 from rmworld_gym.acquisition.rollouts import imagined_episode
-from rmworld_gym.acquisition.selection import Offer, Source, acquire
+from rmworld_gym.acquisition.selection import Offer, Source
+from rmworld_gym.acquisition.transition_selector import TransitionSelector
 from rmworld_gym.models.buffer import Transition
 from rmworld_gym.planning.settings import PolicySettings
 from rmworld_gym.planning.task import Task
 
 SMALLEST_BATCH, BATCH_GROWTH = 4, 0.25  # of queries between two fits: a number, and a share of the labels
-UNSURE = 50_000  # over the squared labels: candidates that join the focus, while the policy means little
+UNSURE = 50_000  # over the squared labels: candidates that join the target set, while the policy means little
 WHOLE_FITS = 4  # of a pool that is taken at once, in place of those between batches
 EPISODES = 6  # imagined before each batch of queries
 
 
 def buy(
-    admission: Admission,
+    selector: TransitionSelector,
     source: Source,
     budget: float,
     task: Task,
     planning: PolicySettings,
     starts: np.ndarray,
 ) -> None:
-    """Spend `budget` in growing batches, each chosen along episodes imagined from `starts`."""
-    learner, settings = admission.learner, admission.settings
+    """Spend `budget` in growing batches, each chosen along episodes imagined from `starts`, and fit."""
+    learner, settings = selector.learner, selector.settings
     if learner.has_memory:
         raise ValueError("a model with memory learns from unbroken runs of steps, and so not from queries")
-    end, costs = admission.query_cost + budget, source.offer(admission.rng(2)).costs
+    end, costs = selector.query_cost + budget, source.offer(selector.rng(2)).costs
     unit = float(np.median(costs.tolist() or 1))
     whole = source.name == "pool" and costs.sum() <= budget  # there is then nothing to choose
-    while (left := end - admission.query_cost) > 0:
-        labels, rng = learner.labels, admission.rng(3 + learner.labels)
+    while (left := end - selector.query_cost) > 0:
+        labels, rng = learner.labels, selector.rng(3 + learner.labels)
         if learner.ready and not whole and settings.acquisition in ("decision", "on-task"):
             for start in rng.choice(starts, EPISODES, replace=len(starts) < EPISODES):
                 drawn = learner.drawn(task, rng)
@@ -41,28 +41,28 @@ def buy(
             if settings.acquisition == "decision":
                 anywhere = source.offer(rng)
                 some = anywhere.only(rng.permutation(len(anywhere.ids))[: round(UNSURE / labels**2)])
-                learner.focus.add(some.places, some.actions)
+                learner.targets.add(some.places, some.actions)
         share = left if whole else unit * max(SMALLEST_BATCH, round(BATCH_GROWTH * labels))
-        batch = acquire(_Paid(source, admission), learner, settings, min(share, left), rng, admission.seen)
-        if not len(batch.chosen.ids):
+        for new in selector.choose(_Paid(source, selector), min(share, left), rng):
+            learner.model.learn(*new)
+        if learner.labels == labels:
             if share >= left:
                 return
             unit = 2 * unit or left  # what is still on offer costs more
             continue
-        admission.log.append(batch)
         for _ in range(WHOLE_FITS if whole else 1):
-            if learner.sampling and learner.ready:
-                learner.sampling.fit(learner.buffer, scarce=True)
+            if learner.sampled_model and learner.ready:
+                learner.sampled_model.fit(learner.buffer, scarce=True)
 
 
 class _Paid:
     """Charges for each label as it comes, and gives it a step number that no stream has."""
 
-    def __init__(self, source: Source, admission: Admission):
-        self._source, self._admission, self.name, self.offer = source, admission, source.name, source.offer
+    def __init__(self, source: Source, selector: TransitionSelector):
+        self._source, self._selector, self.name, self.offer = source, selector, source.name, source.offer
 
     def label(self, chosen: Offer) -> Iterator[Transition]:
-        first = self._admission.labels + 1
+        first = self._selector.labels + 1
         for number, (transition, cost) in enumerate(zip(self._source.label(chosen), chosen.costs), first):
-            self._admission.query_cost += float(cost)
+            self._selector.query_cost += float(cost)
             yield transition._replace(step=-2 * number)

@@ -13,7 +13,7 @@ Bonus = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 def curiosity(model: WorldModel, weight: float, half: float = UNKNOWN) -> Bonus | None:
-    """A function of batches of states and actions that rises to `weight` spreads of the reward.
+    """A function of batches of states and actions that rises to `weight` reward scales.
 
     It is at half of that where the variance is `half`. With no weight or no fit there is none.
     """

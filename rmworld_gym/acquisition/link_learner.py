@@ -1,15 +1,16 @@
 """A model of links as a learner, and the two sources of its readings."""
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 from scipy.spatial import KDTree
 
-from rmworld_gym.acquisition.focus import Importance, weights_of
-from rmworld_gym.acquisition.selection import Offer
-from rmworld_gym.models.protocol import REWARD, Bootstrap, LinkModel, Readings
+from rmworld_gym.acquisition.selection import Labels, Offer
+from rmworld_gym.acquisition.target_set import Importance, weights_of
+from rmworld_gym.models.links import LinkModel, Readings
+from rmworld_gym.models.protocol import REWARD, Bootstrap
 from rmworld_gym.planning.task import Task, Trajectory
 
 ROLLOUTS = 32  # recent plans whose predicted backlog is what labels should sharpen
@@ -78,10 +79,10 @@ class LinkLearner:
         rates = known.rate(known.snr(guess + self._ensemble(seen, labels.levels - guessed, asked)))
         return rates.mean(axis=0) + beta * rates.std(axis=0)
 
-    def learn(self, labels: Iterable[Readings]) -> None:
-        if len((readings := Readings.joined(labels)).users):
-            self.labels += len(readings.users)
-            self.model.learn(readings)
+    def store(self, outcomes: Iterable[Readings]) -> Iterator[Labels]:
+        if count := len((readings := Readings.joined(outcomes)).users):
+            self.labels += count
+            yield Labels(readings, np.arange(count))
 
 
 class ServedLinks:

@@ -14,10 +14,11 @@ from typing import cast
 import numpy as np
 
 from rmworld_gym.models.protocol import END, Sampling
+from rmworld_gym.planning import schedule
 from rmworld_gym.planning.course import Situation
 from rmworld_gym.planning.linearise import jacobians
 from rmworld_gym.planning.objective import Objective
-from rmworld_gym.planning.planner import Round
+from rmworld_gym.planning.optimiser import TrajectoryOptimiser
 from rmworld_gym.planning.settings import PolicySettings
 from rmworld_gym.planning.task import Task, Trajectory
 
@@ -33,9 +34,9 @@ def imagined_episode(
     objective, course, parts = Objective(task, settings.horizon), None, []
     for _ in range(2 * LENGTH):
         situation = Situation(start[None], calm, np.zeros(1), rng.integers(2**62, size=(1, 1)))
-        if course is not None:
-            course = course._replace(rest=np.zeros(1, int))  # so long a stride always needs new plans
-        course = Round(objective, settings, situation).plan(course, np.array([stride]))
+        optimiser = TrajectoryOptimiser(objective, settings, situation)
+        # So long a stride always needs new plans, so shooting never waits.
+        course, _ = schedule.plan(optimiser, course, np.array([stride]), np.zeros(1, int))
         parts.append([part[0, :stride] for part in course.path])
         start = course.states[0, stride]
         if not np.isfinite(start).all():

@@ -1,6 +1,6 @@
-"""One batch of labels: a source offers candidates, a method picks among them, and a learner takes them in."""
+"""One batch of labels: a source offers candidates, a method picks among them, and a learner stores them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -34,6 +34,14 @@ class Offer(NamedTuple):
         return Offer._make(column[rows] for column in self)
 
 
+class Labels(NamedTuple):
+    """Newly admitted outcomes, as the arguments of a model's `learn`."""
+
+    store: Any
+    """The buffer of transitions, or some readings of links."""
+    rows: np.ndarray
+
+
 class Source(Protocol):
     name: str
     """stream, probe, simulator or pool."""
@@ -47,6 +55,8 @@ class Source(Protocol):
 
 class Learner(Protocol):
     """A model, and the rollouts along which it has to be right."""
+
+    labels: int
 
     @property
     def ready(self) -> bool:
@@ -73,7 +83,9 @@ class Learner(Protocol):
         """An ensemble's mean reward or rate, plus `beta` of its deviations."""
         ...
 
-    def learn(self, labels: Iterable[Any]) -> None: ...
+    def store(self, outcomes: Iterable[Any]) -> Iterator[Labels]:
+        """Keep what a source's `label` gave, and yield it for the model to learn from."""
+        ...
 
 
 class Batch(NamedTuple):
@@ -103,12 +115,12 @@ def acquire(
     budget: float,
     rng: np.random.Generator,
     step: int,
-) -> Batch:
-    """Spend up to `budget` on `source`."""
+) -> Generator[Labels, None, Batch]:
+    """Spend up to `budget` on `source`. Have the model learn what it yields, so that it can log the gain."""
     offer, method = source.offer(rng), settings.acquisition if learner.ready else "random"
     apart = settings.spacing or settings.spacing_steps
     if offer.costs.sum() <= budget and not apart:
-        learner.learn(source.label(offer))
+        yield from learner.store(source.label(offer))
         return Batch.unscored(step, source.name, offer, len(offer.ids))
     if method in ("decision", "entropy", "variance"):
         members = [np.flatnonzero(offer.groups == group) for group in np.unique(offer.groups)]
@@ -132,7 +144,7 @@ def acquire(
     picks = list(spend(groups, budget, before_pick))
     chosen = offer.only(np.array([members[which][index] for which, index in picks], np.int64))
     watched = [(G, learner.means(offer.groups[rows[0]])) for G, rows in zip(tasks, members) if G is not None]
-    learner.learn(source.label(chosen))
+    yield from learner.store(source.label(chosen))
     if not watched:
         return Batch.unscored(step, source.name, chosen, len(offer.ids))
     realised = sum(np.sum((G @ change()) ** 2, axis=0).mean() for G, change in watched)

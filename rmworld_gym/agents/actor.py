@@ -5,16 +5,15 @@ model, and answers for thousands of noisy starts at once, so it cannot exploit o
 One normalised critic, whose targets are fixed for a block of updates, stands in for the usual four.
 """
 
+from collections.abc import Mapping
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rmworld_gym.interrupts import uninterrupted
-from rmworld_gym.models.backbone import descend, drawn
-from rmworld_gym.models.buffer import Buffer
+from rmworld_gym.models.layers import Dense, descend, forward, parameters_of
 from rmworld_gym.models.protocol import END, REWARD
 from rmworld_gym.planning.task import Task
 
@@ -23,17 +22,17 @@ BATCH, ACTOR_BATCH = 256, 96
 BLOCK = 25  # updates that share one set of rollouts
 LENGTH = 6  # of a rollout
 DISCOUNT = 0.98
-ENTROPY = 0.15  # its weight, in spreads of the reward
-WORTH = 25.0  # spreads of the reward in one unit of the critic
+ENTROPY = 0.15  # its weight, in reward scales
+WORTH = 25.0  # reward scales in one unit of the critic
 RECENCY = 0.6  # rollouts start at the share u^RECENCY of the buffer, for a uniform u
 FIRST, NEARBY = 20, 3.0  # states are measured from those of the first steps, in so many steps' change
 LEAST_NOISE = 0.02
 
 
 class Actor:
-    """Its units are fixed when it is made, from the steps in `buffer`."""
+    """Its units are fixed when it is made, from the columns of `buffer`, oldest steps first."""
 
-    def __init__(self, buffer: Buffer, task: Task, seed: int):
+    def __init__(self, buffer: Mapping[str, np.ndarray], task: Task, seed: int):
         states, rewards = buffer["obs"], buffer["reward"]
         n, (low, high), rng = states.shape[1], task.action_bounds, np.random.default_rng([seed, 4])
         # Falls widen an angle's spread, and would hide the small differences that decide whether one comes.
@@ -54,6 +53,7 @@ class Actor:
         self, task: Task, seen: np.ndarray, noise: np.ndarray, updates: int, rng: np.random.Generator
     ) -> None:
         """Improve on rollouts from the states `seen`, with residuals `noise` @ xi."""
+        policy, critic = parameters_of(self._policy), parameters_of(self._critic)
         batches: list[tuple[Tensor, ...]] = []
 
         def gradients(update: int) -> tuple[Tensor, ...]:
@@ -63,12 +63,15 @@ class Actor:
             with torch.enable_grad():
                 misfit = nn.functional.huber_loss(self._value(states, actions), targets)
                 worth = self._soft_value(states[:ACTOR_BATCH], rng).mean()
-                return torch.autograd.grad(-worth, self._policy) + torch.autograd.grad(misfit, self._critic)
+                return torch.autograd.grad(-worth, policy) + torch.autograd.grad(misfit, critic)
 
-        descend(self._policy + self._critic, gradients, updates, RATE)
+        descend(policy + critic, gradients, updates, RATE)
 
     def state_dict(self) -> dict[str, np.ndarray]:
-        weights = {f"weight{i}": each.detach().numpy() for i, each in enumerate(self._policy + self._critic)}
+        weights = {
+            f"weight{i}": each.detach().numpy()
+            for i, each in enumerate(parameters_of(self._policy + self._critic))
+        }
         return weights | {"states": self._states, "rewards": self._rewards}
 
     def load_state_dict(self, arrays: dict[str, np.ndarray]) -> None:
@@ -103,7 +106,7 @@ class Actor:
 
     def _draw(self, states: Tensor, rng: np.random.Generator | None) -> tuple[Tensor, Tensor]:
         """Actions in [-1, 1], and their entropy up to a constant."""
-        mean, logit = _run(self._policy, states, nn.functional.relu).chunk(2, dim=1)
+        mean, logit = forward(self._policy, states, nn.functional.relu).chunk(2, dim=1)
         if rng is None:
             return mean.tanh(), torch.empty(0)
         deviation = logit.sigmoid() + LEAST_NOISE
@@ -115,7 +118,7 @@ class Actor:
     def _value(self, states: Tensor, actions: Tensor) -> Tensor:
         # Without the normalisation, values run away on actions that were never tried.
         inputs = torch.cat([states, actions], dim=1)
-        return _run(self._critic, inputs, lambda x: nn.functional.layer_norm(x, (WIDTH,)).relu())[:, 0]
+        return forward(self._critic, inputs, lambda x: nn.functional.layer_norm(x, (WIDTH,)).relu())[:, 0]
 
     def _soft_value(self, states: Tensor, rng: np.random.Generator) -> Tensor:
         actions, entropy = self._draw(states, rng)
@@ -128,15 +131,7 @@ class Actor:
         return self._actions[0] + self._actions[1] * actions.numpy()
 
 
-def _layers(rng: np.random.Generator, inputs: int, outputs: int) -> list[nn.Parameter]:
-    layers: list[nn.Parameter] = []
-    for rows, columns in pairwise((inputs, WIDTH, WIDTH, outputs)):
-        deviation = (3 * rows) ** -0.5 * (0.1 if len(layers) == 4 else 1)
-        layers += [drawn(rng, deviation, rows, columns), drawn(rng, deviation, columns)]
-    return layers
-
-
-def _run(layers: list[nn.Parameter], values: Tensor, activation: Any) -> Tensor:
-    for depth in range(0, len(layers), 2):
-        values = torch.addmm(layers[depth + 1], activation(values) if depth else values, layers[depth])
-    return values
+def _layers(rng: np.random.Generator, inputs: int, outputs: int) -> list[Dense]:
+    shapes = list(pairwise((inputs, WIDTH, WIDTH, outputs)))
+    deviations = [(3 * rows) ** -0.5 * share for (rows, _), share in zip(shapes, (1, 1, 0.1))]
+    return [Dense.random(rng, shape, deviation, deviation) for shape, deviation in zip(shapes, deviations)]

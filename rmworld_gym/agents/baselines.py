@@ -15,11 +15,12 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
+from rmworld_gym.adapters.sub_envs import MAX_ENVS
 from rmworld_gym.agents import zoo
+from rmworld_gym.settings import checked_count
 
 NOISES = {"normal": NormalActionNoise, "ornstein-uhlenbeck": OrnsteinUhlenbeckActionNoise}
 ZOO_ONLY_SETTINGS = {"zoo", "n_envs", "normalize", "noise_type", "noise_std"}
-MAX_ENVS = 1024
 WARM_UP_PARTS, SHORTEST_WARM_UP = 10, 100  # random steps take at most a tenth of a budget, or SB3's default
 
 
@@ -104,9 +105,7 @@ def make_baseline(
     first = env() if callable(env) else env
     spec = first.get_attr("spec")[0] if isinstance(first, VecEnv) else first.unwrapped.spec
     settings = baseline_settings(name, spec.id if spec else None, **settings)
-    count = settings.pop("n_envs", 1)
-    if not isinstance(count, int) or not 1 <= count <= MAX_ENVS:
-        raise ValueError(f"n_envs must be a whole number from 1 to {MAX_ENVS}, not {count!r}")
+    count = checked_count("n_envs", settings.pop("n_envs", 1), 1, MAX_ENVS)
     if isinstance(first, VecEnv):
         vec_env = first
     else:

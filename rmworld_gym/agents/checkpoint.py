@@ -4,6 +4,7 @@ import json
 import os
 import zipfile
 import zlib
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,9 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError
 
-from rmworld_gym import __version__
 from rmworld_gym.files import atomic_path
 
-FORMAT = 2  # format 1 has the same layout, with observations in float32 only
+FORMAT = 2
 MAX_BYTES, MAX_DESCRIPTION = 8 * 2**30, 16 * 2**20  # unpacked
 DESCRIPTION, ARRAYS = "agent.json", "arrays.safetensors"
 # zipfile raises RuntimeError for a password or an unknown packing, and json for endless nesting.
@@ -29,6 +29,16 @@ UNREADABLE = (
     KeyError,
     TypeError,
 )
+
+# How the names of arrays began in format 1, and how they begin now. The first match counts.
+RENAMED = {
+    "policy/counts": "controller/counts",
+    "policy/value.": "value/",
+    "policy/law.": "noise/basis.",
+    "policy/": "noise/",
+    "explorer/": "value/",
+    "admission/focus": "admission/targets",
+}
 
 Groups = dict[str, dict[str, np.ndarray]]
 
@@ -49,7 +59,7 @@ def write_checkpoint(path: str | os.PathLike[str], description: dict[str, Any], 
         atomic_path(zip_path(path)) as scratch,
         zipfile.ZipFile(scratch, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
     ):
-        header = {"format": FORMAT, "rmworld_gym": __version__}
+        header = {"format": FORMAT, "rmworld_gym": version("rmworld_gym")}
         archive.writestr(DESCRIPTION, json.dumps(header | description, indent=1))
         archive.writestr(ARRAYS, safetensors.numpy.save(arrays))
 
@@ -80,7 +90,19 @@ def read_checkpoint(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Group
     except UNREADABLE as error:
         raise ValueError(f"{path} is damaged, or is not a checkpoint: {error}") from error
     groups: Groups = {}
+    arrays = _from_format_1(arrays) if description["format"] == 1 else arrays
     for key, value in arrays.items():
         group, _, name = key.partition("/")
         groups.setdefault(group, {})[name] = value
     return description, groups
+
+
+def _from_format_1(stored: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    arrays = {}
+    for name, value in stored.items():
+        old = next((start for start in RENAMED if name.startswith(start)), "")
+        arrays[RENAMED.get(old, "") + name.removeprefix(old)] = value
+    for rows in ("buffer/", "admission/pending."):  # their order is the best guess at that of arrival
+        if rows + "step" in arrays:
+            arrays[rows + "arrival"] = 1 + np.arange(arrays[rows + "step"].size)
+    return arrays

@@ -4,54 +4,58 @@ On rough dynamics, such as a gait's contacts, the planner finds manoeuvres that 
 plans then keep promising more reward than follows, and more data does not cure that.
 """
 
-from dataclasses import replace
-from typing import cast
+from dataclasses import dataclass
 
 import numpy as np
 
 from rmworld_gym.agents.actor import Actor
-from rmworld_gym.agents.episode import Episode
-from rmworld_gym.agents.exploration import CURIOUS
 from rmworld_gym.models.buffer import Buffer
-from rmworld_gym.wrappers import DisturbanceFeedbackPolicy
+from rmworld_gym.models.noise_model import NoiseModel
+from rmworld_gym.planning.state import ControllerState
+from rmworld_gym.planning.task import Task
 
 PROMISES = 40  # the last plans by which the planner is judged
-SHORTFALL = 0.5  # their median excess over what followed, for each step and in spreads of the reward
+SHORTFALL = 0.5  # their median excess over what followed, for each step and in reward scales
 AIMLESS = 50  # the first labels, whose rewards show what acting without a model earns
 NOISY, RECENT = 0.5, 1000  # share of a step's change that is unforeseen in a noisy env, over so many labels
 EVERY, UPDATES = 250, 750  # steps between two spells of practice, and updates in each
 
 
+@dataclass
+class Audit:
+    """The plan of one episode that is being held against the steps that follow it."""
+
+    steps: int = 0
+    promised: float = 0.0
+    followed: float = 0.0
+
+
 class Handover:
     """`when` is the agent's setting `actor`."""
 
-    def __init__(self, policy: DisturbanceFeedbackPolicy, buffer: Buffer, when: str, seed: int):
-        task = policy.task
-        suits = not (policy.limit_count or policy.actions.discrete or task.planned != task.obs_size)
+    def __init__(self, task: Task, noise: NoiseModel, buffer: Buffer, when: str, seed: int):
+        suits = task.limits is None and len(task.edges) == 1 and task.planned == task.obs_size
         if when == "always" and not suits:
             raise ValueError("actor 'always' needs continuous actions, no limits, and a model without memory")
-        self._policy, self._buffer, self._when, self._seed = policy, buffer, when if suits else "never", seed
+        self._task, self._noise, self._buffer, self._seed = task, noise, buffer, seed
+        self._when = when if suits else "never"
         self._audits, self._failing = np.empty((0, 2)), False  # rewards promised, and those that followed
         self._practised = 0
+        self.actor: Actor | None = None
 
-    @property
-    def _actor(self) -> Actor | None:
-        return cast(Actor | None, self._policy.task.actor)
-
-    def audit(self, episode: Episode, steps: int) -> None:
+    def audit(self, audit: Audit, state: ControllerState) -> None:
         """Hold one plan at a time against the steps that follow it. Call it with each action taken."""
-        task, memory = self._policy.task, episode.memory
-        if self._when != "auto" or self._actor or task.value or steps < CURIOUS or memory is None:
+        course = state.course
+        if self._when != "auto" or self.actor:
             return
-        if not episode.audited:
-            if memory.age:
+        if not audit.steps:
+            if state.age:
                 return
-            episode.promise = self._reward(memory.course.states[:-1], memory.course.actions), 0.0
-        promised, followed = episode.promise
-        episode.promise = promised, followed + self._reward(memory.state[None], memory.action[None])
-        episode.audited = (episode.audited + 1) % len(memory.course.actions)
-        if not episode.audited:
-            latest = np.divide(episode.promise, len(memory.course.actions))
+            audit.promised, audit.followed = self._reward(course.states[:-1], course.actions), 0.0
+        audit.followed += self._reward(state.state[None], state.action[None])
+        audit.steps = (audit.steps + 1) % len(course.actions)
+        if not audit.steps:
+            latest = np.divide((audit.promised, audit.followed), len(course.actions))
             self._audits = np.vstack([self._audits, latest])[-PROMISES:]
             self._failing = self._is_failing()
 
@@ -59,43 +63,39 @@ class Handover:
         """Hand over if it is time, and train the actor when its turn comes."""
         if steps < self._practised + EVERY or not len(self._buffer):
             return
-        if self._actor or self._when == "always" or self._failing:
-            actor, self._practised = self._actor or self._recruit(), steps
-            law, rng = self._policy.law, np.random.default_rng([self._seed, steps, 5])
-            noise = law.factor[0, :, : len(law.whitener)]
-            actor.practise(self._policy.task, self._buffer["obs"], noise, UPDATES, rng)
+        if self.actor or self._when == "always" or self._failing:
+            history, self._practised = self._buffer.in_order(), steps
+            self.actor = self.actor or Actor(history, self._task, self._seed)
+            distribution, rng = self._noise.distribution, np.random.default_rng([self._seed, steps, 5])
+            noise = distribution.factor[0, :, : len(distribution.whitener)]
+            self.actor.practise(self._task, history["obs"], noise, UPDATES, rng)
 
     def dismiss(self) -> None:
         """Let the planner act again, as for a reward that the actor has never practised."""
-        self._audits, self._failing, self._practised = self._audits[:0], False, 0
-        self._policy.task = replace(self._policy.task, actor=None)
+        self._audits, self._failing, self._practised, self.actor = self._audits[:0], False, 0, None
 
     def state_dict(self) -> dict[str, np.ndarray]:
         own = {"audits": self._audits, "counts": np.array([self._practised, self._failing], np.int64)}
-        return own | (self._actor.state_dict() if self._actor else {})
+        return own | (self.actor.state_dict() if self.actor else {})
 
     def load_state_dict(self, arrays: dict[str, np.ndarray]) -> None:
         if arrays and self._when != "never":
             self._audits, (self._practised, self._failing) = arrays["audits"], arrays["counts"].tolist()
             if self._practised:
-                self._recruit().load_state_dict(arrays)
+                self.actor = Actor(self._buffer.in_order(), self._task, self._seed)
+                self.actor.load_state_dict(arrays)
 
     def _is_failing(self) -> bool:
         """Whether plans fall short, keep under half of the gain that they promise, and cannot blame noise."""
         if len(self._audits) < PROMISES:
             return False
-        buffer, (promised, followed) = self._buffer, self._audits.T
-        gain = np.median(followed) - buffer["reward"][:AIMLESS].mean()
-        if np.median(promised - followed) <= max(SHORTFALL * self._policy.task.model.reward_scale, gain):
+        buffer, rows, (promised, followed) = self._buffer, self._buffer.oldest_first(), self._audits.T
+        gain = np.median(followed) - buffer["reward"][rows[:AIMLESS]].mean()
+        if np.median(promised - followed) <= max(SHORTFALL * self._task.model.reward_scale, gain):
             return False
-        changes = (buffer["next_obs"][-RECENT:] - buffer["obs"][-RECENT:]).std(axis=0)
-        return bool(np.median(np.linalg.norm(self._policy.law.factor[0], axis=1) / (changes + 1e-12)) < NOISY)
-
-    def _recruit(self) -> Actor:
-        actor = Actor(self._buffer, self._policy.task, self._seed)
-        self._policy.task = replace(self._policy.task, actor=actor, value=None)
-        return actor
+        changes = (buffer["next_obs"][rows[-RECENT:]] - buffer["obs"][rows[-RECENT:]]).std(axis=0)
+        unforeseen = np.linalg.norm(self._noise.distribution.factor[0], axis=1)
+        return bool(np.median(unforeseen / (changes + 1e-12)) < NOISY)
 
     def _reward(self, states: np.ndarray, actions: np.ndarray) -> float:
-        task = self._policy.task
-        return float(task.usual_reward(task.outcomes(states, actions)).sum())
+        return float(self._task.usual_reward(self._task.outcomes(states, actions)).sum())

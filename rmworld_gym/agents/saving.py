@@ -1,28 +1,97 @@
-"""What of the world-model agent goes into a checkpoint, and how it comes back."""
+"""What describes the world-model agent in a checkpoint, and how its arguments and arrays come back."""
 
 import os
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Protocol
 
 import gymnasium as gym
+import numpy as np
 import torch
 
-from rmworld_gym.acquisition.admission import Admission
+from rmworld_gym.adapters.declared import usable_limits
+from rmworld_gym.adapters.spaces import Spaces
+from rmworld_gym.adapters.sub_envs import sub_envs_of
 from rmworld_gym.agents import stored_spaces
-from rmworld_gym.agents.checkpoint import Groups, read_checkpoint, write_checkpoint
-from rmworld_gym.agents.lanes import lanes_of
+from rmworld_gym.agents.checkpoint import read_checkpoint, write_checkpoint
 from rmworld_gym.envs.limits import Limits
 from rmworld_gym.envs.radio.scenario import Scenario
-from rmworld_gym.threads import one_thread
-from rmworld_gym.wrappers.declared import usable_limits
-from rmworld_gym.wrappers.spaces import Spaces
 
-if TYPE_CHECKING:
-    from rmworld_gym.agents.world_model import WorldModelAgent
-
-Agent = TypeVar("Agent", bound="WorldModelAgent")
 SPACES = ("observation_space", "action_space")
 UNFIT = "is damaged, or does not fit the settings given"
+
+
+class Stored(Protocol):
+    def state_dict(self) -> dict[str, np.ndarray]: ...
+
+    def load_state_dict(self, arrays: dict[str, np.ndarray]) -> None: ...
+
+
+def save(
+    path: str | os.PathLike[str],
+    env: gym.Env,
+    limits: object,
+    description: dict[str, Any],
+    parts: Mapping[str, Stored],
+) -> None:
+    groups = {name: part.state_dict() for name, part in parts.items()}
+    layouts = {
+        name: stored_spaces.describe(getattr(env, name), groups.setdefault(name, {})) for name in SPACES
+    }
+    if isinstance(limits, Limits):
+        groups["limits"] = limits._asdict()
+    write_checkpoint(path, layouts | description, groups)
+
+
+class Saved:
+    """A checkpoint that has been read."""
+
+    def __init__(self, path: str | os.PathLike[str]):
+        self._path, (self.description, self._groups) = path, read_checkpoint(path)
+
+    @contextmanager
+    def named_in_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (KeyError, RuntimeError, TypeError) as error:
+            raise ValueError(f"{self._path} {UNFIT}: {error}") from error
+
+    def arguments(self, env: Any, changes: dict[str, Any]) -> dict[str, Any]:
+        """Those that build the agent again on `env`, which may be None."""
+        description, groups = self.description, self._groups
+        if missing := [name for name in description["own_parts"] if name not in changes]:
+            raise ValueError(
+                f"{self._path} was saved with your own {' and '.join(missing)}, and a checkpoint holds no "
+                f"code; pass {', '.join(name + '=...' for name in missing)} to load"
+            )
+        observations, actions = (
+            stored_spaces.rebuild(description.get(name, stored_spaces.BOX), groups.get(name, {}))
+            for name in SPACES
+        )
+        given = gym.make(env) if isinstance(env, str) else env
+        given = _NoEnv(observations, actions, description.get("scenario")) if given is None else given
+        single = sub_envs_of(given).single
+        layouts = [stored_spaces.describe(space, {}) for space in (single.observation_space, observations)]
+        if layouts[0] != layouts[1] or single.action_space != actions:
+            raise ValueError(
+                f"{self._path} is for observations {observations} and actions {actions}, but the env has "
+                f"{single.observation_space} and {single.action_space}"
+            )
+        saved = description["settings"] | {"env": given, "seed": description["seed"]}
+        if not torch.cuda.is_available():
+            saved.pop("device", None)
+        if "limits" in groups and "limits" not in changes:
+            saved["limits"] = Limits.tightest([Limits(**groups["limits"]), usable_limits(single)])
+        return saved | changes
+
+    def fill(self, parts: Mapping[str, Stored], scenario: Scenario | None) -> None:
+        if (learned := self.description.get("scenario")) and not (scenario and scenario.shares_map(learned)):
+            raise ValueError(f"{self._path} was learned for other users, or another area, height or channel")
+        for name, part in parts.items():
+            try:
+                part.load_state_dict(self._groups.get(name, {}))
+            except (ValueError, IndexError) as error:
+                raise ValueError(f"{self._path} {UNFIT}: in its {name}, {error}") from error
 
 
 class _NoEnv(Spaces):
@@ -36,86 +105,3 @@ class _NoEnv(Spaces):
         raise ValueError(
             "this agent was loaded without an env; to learn, use WorldModelAgent.load(path, env)"
         )
-
-
-def _parts(agent: "WorldModelAgent") -> dict[str, Any]:
-    admission = agent.admission
-    return {
-        "model": agent.model,
-        "buffer": admission.buffer,
-        "admission": admission.core,
-        "policy": agent.policy,
-        "queries": agent.queries,
-        "explorer": agent.explorer,
-        "handover": agent.handover,
-    }
-
-
-def save(agent: "WorldModelAgent", path: str | os.PathLike[str]) -> None:
-    groups = {name: part.state_dict() for name, part in _parts(agent).items()}
-    layouts = {
-        name: stored_spaces.describe(getattr(agent, name), groups.setdefault(name, {})) for name in SPACES
-    }
-    if isinstance(agent.policy.limits, Limits):
-        groups["limits"] = agent.policy.limits._asdict()
-    description = layouts | {
-        "seed": agent.seed,
-        "settings": asdict(agent.settings),
-        "own_parts": agent.own_parts,
-        "uncounted_steps": agent.uncounted_steps,
-        "clock": agent.admission.clocks[0],
-        "scenario": agent.scenario and agent.scenario.plain(),
-    }
-    write_checkpoint(path, description, groups)
-
-
-@one_thread()
-def load(kind: type[Agent], path: str | os.PathLike[str], env: Any, changes: dict[str, Any]) -> Agent:
-    description, groups = read_checkpoint(path)
-    try:
-        if missing := [name for name in description["own_parts"] if name not in changes]:
-            raise ValueError(
-                f"{path} was saved with your own {' and '.join(missing)}, and a checkpoint holds no code; "
-                f"pass {', '.join(name + '=...' for name in missing)} to load"
-            )
-        spaces = [
-            stored_spaces.rebuild(description.get(name, stored_spaces.BOX), groups.get(name, {}))
-            for name in SPACES
-        ]
-        given = gym.make(env) if isinstance(env, str) else env
-        given = _NoEnv(spaces[0], spaces[1], description.get("scenario")) if given is None else given
-        env = lanes_of(given).single
-        layouts = [stored_spaces.describe(space, {}) for space in (env.observation_space, spaces[0])]
-        if layouts[0] != layouts[1] or env.action_space != spaces[1]:
-            raise ValueError(
-                f"{path} is for observations {spaces[0]} and actions {spaces[1]}, but the env has "
-                f"{env.observation_space} and {env.action_space}"
-            )
-        saved = description["settings"] | {"seed": description["seed"]}
-        if not torch.cuda.is_available():
-            saved.pop("device", None)
-        if "limits" in groups and "limits" not in changes:
-            saved["limits"] = Limits.tightest([Limits(**groups["limits"]), usable_limits(env)])
-        agent = kind(given, **saved | changes)
-        if description.get("scenario") and not (
-            agent.scenario and agent.scenario.shares_map(description["scenario"])
-        ):
-            raise ValueError(f"{path} was learned for other users, or another area, height or channel")
-        _fill(agent, groups, path)
-        agent.admission.clocks[0] = description["clock"]
-        agent.uncounted_steps = description.get("uncounted_steps", 0)
-        core = agent.admission.core
-        if isinstance(core, Admission) and core.use_reward(agent.policy.task.reward):
-            agent.handover.dismiss()
-            agent.explorer.look_ahead(agent.admission)
-    except (KeyError, RuntimeError, TypeError) as error:
-        raise ValueError(f"{path} {UNFIT}: {error}") from error
-    return agent
-
-
-def _fill(agent: "WorldModelAgent", groups: Groups, path: str | os.PathLike[str]) -> None:
-    for name, part in _parts(agent).items():
-        try:
-            part.load_state_dict(groups.get(name, {}))
-        except (ValueError, IndexError) as error:
-            raise ValueError(f"{path} {UNFIT}: in its {name}, {error}") from error

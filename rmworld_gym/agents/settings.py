@@ -18,6 +18,13 @@ class AgentSettings(PolicySettings, AdmissionSettings, NetworkSettings):
     actor: Literal["auto", "never", "always"] = "auto"
     """Whether a learned policy acts for the planner; auto if plans keep failing, and never under limits."""
 
+    @classmethod
+    def of(cls, given: dict[str, Any]) -> "AgentSettings":
+        names = [spec.name for spec in fields(cls)]
+        if unknown := sorted(set(given) - set(names)):
+            raise ValueError(f"unknown setting {unknown[0]!r}; the settings are {', '.join(names)}")
+        return cls(**given)
+
     def part(self, kind: type) -> dict[str, Any]:
         """The values of the fields that `kind` declares."""
         values = asdict(self)

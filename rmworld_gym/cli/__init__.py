@@ -1,11 +1,8 @@
 """The `rmworld` command."""
 
-import io
-import re
 import sys
 import warnings
 from collections.abc import Sequence
-from contextlib import redirect_stderr
 from dataclasses import replace
 from typing import Any
 
@@ -17,25 +14,13 @@ from rmworld_gym.cli.evaluate import Evaluate
 from rmworld_gym.cli.survey import Survey
 from rmworld_gym.cli.train import Train
 
-
-def _parse(arguments: Sequence[str]) -> Train | Evaluate | Diagnose | Compare | Survey:
-    """Parse with tyro, and cut the panel that it draws for a mistake down to the line that names it."""
-    commands: dict[str, Any] = {
-        "train": Train,
-        "evaluate": Evaluate,
-        "diagnose": Diagnose,
-        "compare": Compare,
-        "survey": Survey,
-    }
-    try:
-        with redirect_stderr(io.StringIO()) as panel:
-            return tyro.extras.subcommand_cli_from_dict(commands, prog="rmworld", args=arguments)
-    except SystemExit as stop:
-        if not stop.code:
-            raise
-        text = re.sub(r"\x1b\[[\d;]*m|Error parsing __\S+", "", panel.getvalue())
-        cause = text.partition("\n")[2].partition("──")[0].replace("│", " ")
-        raise ValueError(f"{cause.strip().rstrip('.')}; see --help") from None
+COMMANDS: dict[str, Any] = {
+    "train": Train,
+    "evaluate": Evaluate,
+    "diagnose": Diagnose,
+    "compare": Compare,
+    "survey": Survey,
+}
 
 
 def _show_warning(message: object, *_: Any, **__: Any) -> None:
@@ -45,7 +30,7 @@ def _show_warning(message: object, *_: Any, **__: Any) -> None:
 def main(arguments: Sequence[str] | None = None) -> None:
     arguments = tuple(sys.argv[1:] if arguments is None else arguments)
     try:
-        command = _parse(arguments)
+        command = tyro.extras.subcommand_cli_from_dict(COMMANDS, prog="rmworld", args=arguments)
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             warnings.filterwarnings("ignore", "rich is experimental")  # from SB3's progress bar

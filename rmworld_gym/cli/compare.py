@@ -93,7 +93,7 @@ class Compare:
             kept = [each for each in study.contestants if not self.agents or each.name in self.agents]
             options["env_args"] = {**study.env_args, **options["env_args"]}
             study = replace(study, **options)
-            from rmworld_gym.experiments.schedule import limits_of
+            from rmworld_gym.experiments.studies.schedule import limits_of
 
             # Leaving a contestant out must not change what the others are judged on.
             study = replace(study, contestants=kept, limits=limits_of(study))

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import tyro
 
-from rmworld_gym.experiments import run_folder
-from rmworld_gym.experiments.study import WORLD_MODEL
+from rmworld_gym.experiments.studies.study import WORLD_MODEL
+from rmworld_gym.experiments.training import run_folder
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,8 @@ class Diagnose:
                 f"{self.folder} is a run of {settings.agent}, which has no world model to diagnose"
             )
         from rmworld_gym.agents.world_model import WorldModelAgent
-        from rmworld_gym.experiments.diagnosis import diagnose
         from rmworld_gym.experiments.environments import make_env
+        from rmworld_gym.experiments.training.diagnosis import diagnose
 
         agent = WorldModelAgent.load(self.folder / run_folder.CHECKPOINT)
         found = diagnose(

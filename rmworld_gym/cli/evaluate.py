@@ -6,7 +6,7 @@ from pathlib import Path
 import tyro
 
 from rmworld_gym.cli.arguments import parse_assignments
-from rmworld_gym.experiments.run_folder import read_settings
+from rmworld_gym.experiments.training.run_folder import read_settings
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,6 @@ class Evaluate:
             seed=settings.seed if self.seed is None else self.seed,
             env_args=settings.env_args | parse_assignments(self.env_args),
         )
-        from rmworld_gym.experiments.training import replay
+        from rmworld_gym.experiments.training.trainer import replay
 
         print(replay(settings, self.run_folder, self.gif))

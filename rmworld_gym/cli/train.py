@@ -13,12 +13,20 @@ import tyro
 
 from rmworld_gym.agents.settings import AgentSettings
 from rmworld_gym.cli.arguments import parse_assignments
-from rmworld_gym.experiments.run_folder import CHECKPOINT, RunSettings, holds_run, read_settings
-from rmworld_gym.experiments.study import WORLD_MODEL
+from rmworld_gym.experiments.studies.study import WORLD_MODEL
+from rmworld_gym.experiments.training.run_folder import CHECKPOINT, RunSettings, holds_run, read_settings
 from rmworld_gym.interrupts import terminating_as_interrupt
 
 STEPS = 3000
-WORLD_MODEL_DEFAULTS = AgentSettings()
+
+
+@dataclass(frozen=True)
+class WorldModelOptions(AgentSettings):
+    def __post_init__(self) -> None:
+        """Ranges are checked when the agent is built, whose errors are plainer than the parser's."""
+
+
+WORLD_MODEL_DEFAULTS = WorldModelOptions()
 
 
 @dataclass(frozen=True)
@@ -47,7 +55,7 @@ class Train:
     """Seconds between two checkpoints."""
     tensorboard: bool = False
     """Also log for TensorBoard."""
-    world_model: tyro.conf.OmitArgPrefixes[AgentSettings] = WORLD_MODEL_DEFAULTS
+    world_model: tyro.conf.OmitArgPrefixes[WorldModelOptions] = WORLD_MODEL_DEFAULTS
     """Settings of the world-model agent."""
     typed: tyro.conf.Suppress[tuple[str, ...]] = ()
     """The command line's words, which tell an option that repeats its default from one that is left out."""
@@ -64,7 +72,7 @@ class Train:
             saved = read_settings(out)
             self._require_same(settings, saved, out)
             settings = saved if self.steps is None else replace(saved, steps=self.steps)
-        from rmworld_gym.experiments.training import train
+        from rmworld_gym.experiments.training.trainer import train
 
         try:
             with terminating_as_interrupt():

@@ -10,9 +10,9 @@ from rmworld_gym.control.risk import step_radius
 AIM = 0.5  # share of the risk that adaptation aims at, so that a finite run stays under the whole
 RATE = 0.04  # rise of log alpha for each step that breaks a limit
 MOST_BOOST = math.log(4)
-BERTH = 0.01  # extra room for each violation in an episode, in spreads of a limit
-MOST_BERTH = 0.1
-LEARNED_BERTH = 0.04  # for each unit of the boost, at the start of an episode
+BACK_OFF = 0.01  # extra room for each violation in an episode, in spreads of a limit
+MOST_BACK_OFF = 0.1
+LEARNED_BACK_OFF = 0.04  # for each unit of the boost, at the start of an episode
 CAUTION = 1.5  # factor on the largest score when there are no residuals at all
 
 
@@ -47,14 +47,14 @@ class Calibration:
     def alpha(self) -> float:
         return self.conformal * math.exp(self.boost)
 
-    def berth(self, before: float | None, violated: bool) -> float:
+    def back_off(self, before: float | None, violated: bool) -> float:
         """The room to keep beyond the margins, after a step or at the start of an episode.
 
         Stiff feedback can make a margin so thin that no factor on it helps, so this is added, not multiplied.
         """
         if before is None:
-            return LEARNED_BERTH * self.boost
-        return min(max(before + BERTH * (violated - AIM * self.risk), 0.0), MOST_BERTH)
+            return LEARNED_BACK_OFF * self.boost
+        return min(max(before + BACK_OFF * (violated - AIM * self.risk), 0.0), MOST_BACK_OFF)
 
     def adapt(self, violated: bool) -> None:
         self.boost = min(max(self.boost + RATE * (violated - AIM * self.risk), 0.0), MOST_BOOST)

@@ -224,7 +224,7 @@ def _spread_joint(F: Array, K: Array, U: Array, P: Array, L: Array) -> tuple[Arr
 
 
 @part
-def _spread(
+def _centre_and_scale(
     F: Array,
     Ft: Array,
     H: Array,
@@ -462,7 +462,7 @@ def solve_stages(
     excess0, cost0 = _measure(z0, H, g, step, a, b)
     reach = 0.0 if feedback == OPEN_LOOP else 1.0
     free_gains = K0 * reach
-    free = _spread(F, Ft, H, free_gains, U0 * reach, P0, noise, joint, step, a)
+    free = _centre_and_scale(F, Ft, H, free_gains, U0 * reach, P0, noise, joint, step, a)
     sigma0, free_cost = free[2], cost0 + free[3]
 
     r = radius if feedback == OPTIMISED else 0.0
@@ -494,7 +494,7 @@ def solve_stages(
         passes += 1
         if eta.sum() > 0:
             K, U, P = _riccati(F, Ft, H, step, a, eta)
-            C, Z, sigma, spread_cost = _spread(F, Ft, H, K, U, P, noise, joint, step, a)
+            C, Z, sigma, spread_cost = _centre_and_scale(F, Ft, H, K, U, P, noise, joint, step, a)
         else:
             K, U, (C, Z, sigma, spread_cost) = free_gains, U0, free
         nu, mu = np.zeros(count), np.empty(count)

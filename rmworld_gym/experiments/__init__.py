@@ -3,15 +3,15 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from rmworld_gym.experiments.study import Contestant, Study
-from rmworld_gym.experiments.study_file import load_study
+from rmworld_gym.experiments.studies.study import Contestant, Study
+from rmworld_gym.experiments.studies.study_file import load_study
 
 if TYPE_CHECKING:
-    from rmworld_gym.experiments.comparison import compare
-    from rmworld_gym.experiments.curves import plot_curves
-    from rmworld_gym.experiments.results import Results
     from rmworld_gym.experiments.saved_policy import load_policy
-    from rmworld_gym.experiments.tables import print_results
+    from rmworld_gym.experiments.studies.comparison import compare
+    from rmworld_gym.experiments.studies.curves import plot_curves
+    from rmworld_gym.experiments.studies.results import Results
+    from rmworld_gym.experiments.studies.tables import print_results
 
 __all__ = [
     "Contestant",
@@ -24,11 +24,11 @@ __all__ = [
     "print_results",
 ]
 _LAZY = {
-    "Results": "results",
-    "compare": "comparison",
+    "Results": "studies.results",
+    "compare": "studies.comparison",
     "load_policy": "saved_policy",
-    "plot_curves": "curves",
-    "print_results": "tables",
+    "plot_curves": "studies.curves",
+    "print_results": "studies.tables",
 }
 
 

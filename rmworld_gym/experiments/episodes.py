@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import gymnasium as gym
 import numpy as np
 
-from rmworld_gym.wrappers.declared import layers
+from rmworld_gym.adapters.declared import layers
 
 STEP_CAP = 1000
 """Steps after which an episode is cut, in an env with no time limit."""

@@ -8,14 +8,13 @@ from typing import Any, Literal
 import gymnasium as gym
 import numpy as np
 
+from rmworld_gym.adapters.limit_function import LimitsLike
 from rmworld_gym.experiments.episodes import STEP_CAP, Policy, episode_seed, play, time_limit
 from rmworld_gym.experiments.generators import seeded_globals
 from rmworld_gym.experiments.violations import ViolationRate, violation_rate
+from rmworld_gym.settings import MAX_EPISODES, checked_count
 from rmworld_gym.wrappers import DisturbanceFeedbackPolicy
-from rmworld_gym.wrappers.limit_function import LimitsLike
-from rmworld_gym.wrappers.referee import Refereed
-
-MAX_EPISODES = 100_000
+from rmworld_gym.wrappers.refereed import Refereed
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,7 @@ class Evaluation:
 def guard_of(policy: Any) -> DisturbanceFeedbackPolicy | None:
     """The feedback policy that `policy` is or acts by, if that has limits to keep."""
     guard = getattr(policy, "policy", policy)
-    return guard if isinstance(guard, DisturbanceFeedbackPolicy) and guard.limit_count else None
+    return guard if getattr(guard, "limit_count", 0) else None
 
 
 def evaluate(
@@ -66,10 +65,7 @@ def evaluate(
 
     Violations are judged on the env's cost and limits, and on `limits`: by default the policy's own.
     """
-    if not 1 <= episodes <= MAX_EPISODES:
-        raise ValueError(f"episodes must be from 1 to {MAX_EPISODES:,}, not {episodes}")
-    if seed < 0:
-        raise ValueError(f"seed must not be negative, not {seed}")
+    episodes, seed = checked_count("episodes", episodes, 1, MAX_EPISODES), checked_count("seed", seed, 0)
     own = guard.limits if (guard := guard_of(policy)) else None
     returns, terminated = np.zeros(episodes), np.zeros(episodes, bool)
     lengths, violations, own_violations = np.zeros((3, episodes), dtype=int)

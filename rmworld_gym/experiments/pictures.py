@@ -62,19 +62,19 @@ def plot_plan(
 
     By default it is the plan that first comes about as near to a limit as any does.
     """
-    memories = [step.state[0] for step in play(policy, env, seed, MOST_FRAMES)]
-    size, horizon = policy.disturbed, policy.settings.horizon
-    happened = np.array([np.append(memory.state[:size], memory.action) for memory in memories])
+    controls = [step.state[0] for step in play(policy, env, seed, MOST_FRAMES)]
+    size, horizon = policy.noise.size, policy.settings.horizon
+    happened = np.array([np.append(control.state[:size], control.action) for control in controls])
     if at is None:
-        paths = [memory.course.path.states for memory in memories]
+        paths = [control.course.path.states for control in controls]
         middles = np.array([states[horizon // 2] for states in paths])
-        excess = policy.task.excess(middles, happened[:, size:]) / memories[0].course.units
+        excess = policy.task.excess(middles, happened[:, size:]) / controls[0].course.units
         nearness = excess.max(axis=1, initial=-1e6)
         at = int(np.argmax(nearness >= nearness.max() - 0.1))
-    if not 0 <= at < len(memories):
-        raise ValueError(f"at must be a step of the episode, from 0 to {len(memories) - 1}; got {at}")
-    at -= memories[at].age
-    course = memories[at].course
+    if not 0 <= at < len(controls):
+        raise ValueError(f"at must be a step of the episode, from 0 to {len(controls) - 1}; got {at}")
+    at -= controls[at].age
+    course = controls[at].course
     planned = np.hstack([course.path.states[:-1, :size], course.path.actions])
     width = np.zeros_like(planned)
     if course.plan is not None:
@@ -89,7 +89,7 @@ def plot_plan(
 
     figure = Figure(figsize=(7, 1.2 + 1.25 * len(shown)), layout="constrained")
     panels = figure.subplots(len(shown), sharex=True, height_ratios=[2] + [1] * (len(shown) - 1))
-    ahead, seen = at + np.arange(horizon), np.arange(max(at - 5, 0), min(at + horizon, len(memories)))
+    ahead, seen = at + np.arange(horizon), np.arange(max(at - 5, 0), min(at + horizon, len(controls)))
     for panel, i in zip(panels, shown):
         tube = planned[:, i] - width[:, i], planned[:, i] + width[:, i]
         panel.fill_between(ahead, *tube, color=BODY, alpha=0.2, linewidth=0, label="tube")

@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike
 
 from rmworld_gym.models.shapes import require_shapes
 
-LANE = 2**48  # between the step numbers of two envs that run side by side
+ENV_STRIDE = 2**48  # between the step numbers of two envs that run side by side
 
 
 class Transition(NamedTuple):
@@ -18,6 +18,10 @@ class Transition(NamedTuple):
     terminated: bool
     step: int
     """Its place in the stream. Numbers of different episodes are never consecutive."""
+
+    @property
+    def env_index(self) -> int:
+        return self.step // ENV_STRIDE
 
 
 class Buffer:
@@ -31,7 +35,9 @@ class Buffer:
             "next_obs": np.empty((0, obs_size), dtype),
             "terminated": np.empty(0, bool),
             "step": np.empty(0, np.int64),
+            "arrival": np.empty(0, np.int64),
         }
+        self._arrivals = 0
         self._row_of: dict[int, int] = {}
 
     def __len__(self) -> int:
@@ -47,10 +53,19 @@ class Buffer:
     def row(self, row: int) -> Transition:
         return Transition._make(self[name][row] for name in Transition._fields)
 
+    def oldest_first(self) -> np.ndarray:
+        """The rows in order of arrival, which they lose once any is removed."""
+        return np.argsort(self["arrival"], kind="stable")
+
+    def in_order(self) -> dict[str, np.ndarray]:
+        """Copies of the columns, oldest first."""
+        rows = self.oldest_first()
+        return {name: self[name][rows] for name in Transition._fields}
+
     def add(self, transition: Transition) -> int:
         row = len(self)
-        for name, value in zip(Transition._fields, transition):
-            column = self._columns[name]
+        self._arrivals += 1
+        for (name, column), value in zip(self._columns.items(), (*transition, self._arrivals)):
             if row == len(column):
                 self._columns[name] = column = np.resize(column, (2 * row + 64, *column.shape[1:]))
             column[row] = value
@@ -78,4 +93,5 @@ class Buffer:
         if len({len(arrays[name]) for name in self._columns}) > 1:
             raise ValueError("the columns differ in length")
         self._columns = {name: arrays[name].astype(own.dtype) for name, own in self._columns.items()}
+        self._arrivals = int(arrays["arrival"].max(initial=0))
         self._row_of = {step: row for row, step in enumerate(arrays["step"].tolist())}

@@ -10,7 +10,7 @@ BEST = 0.9  # quantile of the reward above which states count toward the haven
 CALM = 10  # and of those, at most one for so many steps
 
 
-def prize(buffer: Buffer) -> float:
+def terminal_reward(buffer: Buffer) -> float:
     """The jump in the reward at an episode's end, which a smooth network cannot fit."""
     ended, reward = buffer["terminated"], buffer["reward"]
     if ended.all() or not ended.any():
@@ -19,11 +19,11 @@ def prize(buffer: Buffer) -> float:
     return float(np.median(reward[ended] - np.where(before >= 0, reward[before], np.median(reward[~ended]))))
 
 
-def haven(buffer: Buffer, prize: float) -> np.ndarray | None:
+def haven(buffer: Buffer, terminal_reward: float) -> np.ndarray | None:
     """The middle of the calmest of the best observations, if an episode has ended and going on pays more."""
     going_on = ~buffer["terminated"]
     reward = buffer["reward"][going_on]
-    if going_on.all() or not going_on.any() or LIFETIME * reward.mean() <= prize:
+    if going_on.all() or not going_on.any() or LIFETIME * reward.mean() <= terminal_reward:
         return None
     best = np.flatnonzero(going_on)[reward >= np.quantile(reward, BEST)]
     changes = buffer["next_obs"] - buffer["obs"]

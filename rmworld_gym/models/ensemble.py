@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from rmworld_gym.models.backbone import descend, drawn
+from rmworld_gym.models.layers import Dense, descend, forward, parameters_of
 
 MEMBERS, WIDTH, UPDATES, BATCH, RATE = 5, 64, 100, 64, 0.01
 
@@ -18,20 +18,16 @@ def bootstrap(inputs: np.ndarray, targets: np.ndarray, asked: np.ndarray) -> np.
     scaled = torch.tensor((everything - everything.mean(0)) / (everything.std(0) + 1e-9), dtype=torch.float32)
     centre, spread = (targets.mean(), targets.std() or 1.0) if count else (0.0, 1.0)
     sizes = (inputs.shape[1], WIDTH, WIDTH, 1)
-    layers = [
-        (drawn(rng, a**-0.5, MEMBERS, a, b), drawn(rng, 0.3, MEMBERS, 1, b)) for a, b in pairwise(sizes)
-    ]
+    layers = [Dense.random(rng, (MEMBERS, a, b), a**-0.5, 0.3) for a, b in pairwise(sizes)]
 
     def predict(values: torch.Tensor) -> torch.Tensor:
-        for depth, (weight, bias) in enumerate(layers):
-            values = torch.baddbmm(bias, nn.functional.silu(values) if depth else values, weight)
-        return values[..., 0]
+        return forward(layers, values, nn.functional.silu)[..., 0]
 
     if count:
         wanted = torch.tensor((targets - centre) / spread, dtype=torch.float32)
         resampled = rng.integers(count, size=(MEMBERS, count))
         rows = torch.from_numpy(resampled[:, rng.integers(count, size=(UPDATES, min(BATCH, 2 * count)))])
-        parameters = [parameter for layer in layers for parameter in layer]
+        parameters = parameters_of(layers)
 
         def gradients(update: int) -> tuple[torch.Tensor, ...]:
             with torch.enable_grad():

@@ -12,9 +12,10 @@ from numpy.typing import DTypeLike
 from scipy.special import expit
 from torch import nn
 
-from rmworld_gym.models.backbone import drawn
 from rmworld_gym.models.buffer import Buffer
+from rmworld_gym.models.layers import drawn
 from rmworld_gym.models.mlp import Gradients, MlpModel
+from rmworld_gym.models.protocol import REWARD
 from rmworld_gym.models.settings import NetworkSettings
 
 CONTEXT = 8  # steps read before a label's memory counts as settled
@@ -41,7 +42,7 @@ class GruModel(MlpModel):
 
     def step(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
         outcomes = super().step(states, actions)
-        outcomes[:, self.obs_size : -2] = self._remember(states, actions)
+        outcomes[:, self.obs_size : REWARD] = self._remember(states, actions)
         return outcomes
 
     def states(self, buffer: Buffer, rows: np.ndarray) -> np.ndarray:

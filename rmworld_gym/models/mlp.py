@@ -16,9 +16,11 @@ from numpy.typing import DTypeLike
 
 from rmworld_gym.interrupts import uninterrupted
 from rmworld_gym.models import endings, network, relations
-from rmworld_gym.models.backbone import Backbone, descend, training_device
+from rmworld_gym.models.backbone import Backbone
 from rmworld_gym.models.buffer import Buffer
 from rmworld_gym.models.head import BayesianHead, Head
+from rmworld_gym.models.layers import descend, training_device
+from rmworld_gym.models.outputs import Outputs
 from rmworld_gym.models.protocol import Ending
 from rmworld_gym.models.settings import NetworkSettings
 from rmworld_gym.models.shapes import require_shapes
@@ -39,6 +41,7 @@ HOPE = 0.15  # and rewards may pass the best seen by this share of theirs
 FEW_INPUTS = 6  # past which training takes more updates, and past twice which the network is wider
 REWARD_WEIGHT = 8.0  # the most by which the reward's loss is raised, so that many outputs do not drown it
 NEVER = -30.0  # the logit of ending, until an episode has been seen to end
+BIAS = -1  # the row of the readout that belongs to the constant feature
 
 Gradients = Callable[[int], list[torch.Tensor]]
 
@@ -63,33 +66,33 @@ class MlpModel:
         width = settings.width or min(32 * round(max(bulk, 2)), 256)
         self._updates = settings.updates * min(bulk**2.5, 8)
         self._reward_weight = min(bulk**3, REWARD_WEIGHT)
-        self.network = Backbone(n + len(low), width, obs_size + 2, np.random.default_rng(seed))
-        shape, rank = (width + n + len(low) + 1, obs_size + 1, PRIOR_PRECISION), RANKS.get(settings.posterior)
+        self.outputs = Outputs.of(obs_size)
+        regressed = self.outputs.end
+        self.network = Backbone(n + len(low), width, self.outputs.total, np.random.default_rng(seed))
+        shape, rank = (width + n + len(low) + 1, regressed, PRIOR_PRECISION), RANKS.get(settings.posterior)
         self.head: Head = BayesianHead(*shape) if rank is None else SketchedHead(*shape, rank)
         self._inputs = np.array([[0] * n + [*(low + high) / 2], [1] * n + [*(high - low) / 2]], dtype)
-        self._targets = np.array([[0], [1]], np.float32).repeat(obs_size + 1, axis=1)
-        self._bounds = np.array([[-np.inf], [np.inf]], dtype).repeat(obs_size + 1, axis=1)
+        self._targets = np.array([[0], [1]], np.float32).repeat(regressed, axis=1)
+        self._bounds = np.array([[-np.inf], [np.inf]], dtype).repeat(regressed, axis=1)
         self._forms = np.zeros((0, obs_size + 1, obs_size + 1), np.float32)
         self.fits, self.correlation, self._waiting, self._can_end = 0, 0.0, 0, False
         self.ending, self._fence, self._doubt = Ending(), endings.no_fence(obs_size, dtype), DOUBT
         self._freeze()
 
     def step(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        return network.outcomes(
-            states, actions, *self._backbone, self._readout, self._bounds, self._fence, self.ending.prize
-        )
+        return network.outcomes(states, actions, *self._backbone, self._readout, *self._outcome_terms)
 
     def features(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
         return network.features(states, actions, *self._backbone).T
 
     @property
     def noise_root(self) -> np.ndarray:
-        return np.linalg.cholesky(self.head.noise + self._doubt * np.eye(self.obs_size + 1))
+        return np.linalg.cholesky(self.head.noise + self._doubt * np.eye(len(self.head.noise)))
 
     def shifted(self, change: np.ndarray) -> Self:
         twin = copy.copy(self)
         twin._readout = self._readout.copy()
-        twin._readout[:-1] += (change * self._targets[1]).T
+        twin._readout[self.outputs.regressed] += (change * self._targets[1]).T
         return twin
 
     def learn(self, buffer: Buffer, rows: np.ndarray) -> None:
@@ -128,7 +131,7 @@ class MlpModel:
         self.head.fit(*self._decorrelated(buffer, rows), robust=self.ending.haven is not None)
         self._fold_head()
         phi, targets = self._regression(buffer, rows)
-        errors, before = (targets - phi @ self.head.mean)[:, :-1], buffer.previous(rows)
+        errors, before = (targets - phi @ self.head.mean)[:, self.outputs.change], buffer.previous(rows)
         now, then = errors[before >= 0], errors[before[before >= 0]]
         correlation = np.sum(now * then) / (np.sqrt(np.sum(now**2) * np.sum(then**2)) + 1e-12)
         self.correlation = float(np.clip(correlation - 1 / np.sqrt(len(now) + 1), 0, MOST_CORRELATION))
@@ -144,7 +147,7 @@ class MlpModel:
             "forms": self._forms,
             "fence": self._fence,
             "haven": haven,
-            "levels": np.array([self.ending.prize, self._doubt]),
+            "levels": np.array([self.ending.terminal_reward, self._doubt]),
         }
         return weights | head | scales | found | {"counts": counts}
 
@@ -159,8 +162,10 @@ class MlpModel:
         )
         self._forms = arrays.get("forms", self._forms[:0]).copy()
         self._fence[:] = arrays.get("fence", endings.no_fence(self.obs_size, self.dtype))
-        prize, self._doubt = arrays.get("levels", np.array([0, DOUBT / 1000])).tolist()
-        self.ending = Ending(prize, arrays["haven"].copy() if len(arrays.get("haven", ())) else None)
+        terminal_reward, self._doubt = arrays.get("levels", np.array([0, DOUBT / 1000])).tolist()
+        self.ending = Ending(
+            terminal_reward, arrays["haven"].copy() if len(arrays.get("haven", ())) else None
+        )
         fits, self.correlation, waiting, can_end = arrays["counts"].tolist()
         self.fits, self._waiting, self._can_end = int(fits), int(waiting), bool(can_end)
         self._freeze()
@@ -172,16 +177,20 @@ class MlpModel:
         return fenced or not relations.hold(self._forms, self._scaled(buffer["next_obs"][rows])).all()
 
     def _rescale(self, buffer: Buffer) -> None:
-        prize = endings.prize(buffer)
-        self.ending, self._fence = Ending(prize, endings.haven(buffer, prize)), endings.fence(buffer)
+        terminal_reward = endings.terminal_reward(buffer)
+        self.ending, self._fence = (
+            Ending(terminal_reward, endings.haven(buffer, terminal_reward)),
+            endings.fence(buffer),
+        )
         seen, targets = np.vstack([buffer["obs"], buffer["next_obs"]]), self._raw_targets(buffer, slice(None))
-        self._inputs[:, : self.obs_size] = _spread(seen)
-        self._targets[:] = _spread(targets)
+        self._inputs[:, : self.obs_size] = _centre_and_scale(seen)
+        self._targets[:] = _centre_and_scale(targets)
         self._forms = relations.find(self._scaled(seen))
-        low, high = (np.append(end(seen, axis=0), end(targets[:, -1])) for end in (np.min, np.max))
+        reward = self.outputs.reward
+        low, high = (np.append(end(seen, axis=0), end(targets[:, reward])) for end in (np.min, np.max))
         # Far from the data a network predicts anything, and a planner would seek that out.
         self._bounds[:] = low - REACH * (high - low), high + REACH * (high - low)
-        self._bounds[1, -1] = high[-1] + HOPE * (high[-1] - low[-1])
+        self._bounds[1, reward] = high[reward] + HOPE * (high[reward] - low[reward])
         self._can_end = bool(buffer["terminated"].any())
 
     def _scaled(self, observations: np.ndarray) -> np.ndarray:
@@ -208,20 +217,21 @@ class MlpModel:
     def _misfit_slope(
         self, targets: torch.Tensor, pairs: torch.Tensor | None, outputs: torch.Tensor
     ) -> torch.Tensor:
-        """The slope of the mean Huber loss, plus a cross-entropy for the last column, which is the ending.
+        """The slope of the mean Huber loss, plus a cross-entropy for the ending.
 
         With the weights `pairs` (2, B / 2, 1), the loss is on the weighted sum of the batch's two halves.
         """
-        count, errors = len(outputs), outputs - targets
+        count, errors, end = len(outputs), outputs - targets, self.outputs.end
+        terms = count * self.head.mean.shape[1]
         if pairs is None:
-            slope = errors.clamp_(-HUBER, HUBER).mul_(1 / (count * (self.obs_size + 1)))
+            slope = errors.clamp_(-HUBER, HUBER).mul_(1 / terms)
         else:
             joined = (errors.view(2, count // 2, -1) * pairs).sum(0).clamp_(-HUBER, HUBER)
-            slope = (joined * pairs).view(count, -1).mul_(2 / (count * (self.obs_size + 1)))
+            slope = (joined * pairs).view(count, -1).mul_(2 / terms)
         if self._reward_weight > 1:
-            slope[:, -2] *= self._reward_weight
-        slope[:, -1] = (
-            (outputs[:, -1].sigmoid() - targets[:, -1]).mul_(ENDING_WEIGHT / count) if self._can_end else 0
+            slope[:, self.outputs.reward] *= self._reward_weight
+        slope[:, end] = (
+            (outputs[:, end].sigmoid() - targets[:, end]).mul_(ENDING_WEIGHT / count) if self._can_end else 0
         )
         return slope
 
@@ -240,7 +250,7 @@ class MlpModel:
         """The features of `rows`, and what the network leaves for the head to explain."""
         phi = self.features(self.states(buffer, rows), buffer["action"][rows]).astype(float)
         targets = (self._raw_targets(buffer, rows) - self._targets[0]) / self._targets[1]
-        return phi, targets - phi @ self._last_layer[:, :-1]
+        return phi, targets - phi @ self._last_layer[:, self.outputs.regressed]
 
     def _links(self, buffer: Buffer, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The row before each row, and the weights of both in a residual with the correlation taken out."""
@@ -256,33 +266,35 @@ class MlpModel:
 
     def _freeze(self) -> None:
         """Copy the torch weights into the layout of the kernel."""
-        weights = {name: value.numpy() for name, value in self.network.state_dict().items()}
-        w1, w2, self._last_layer = (np.vstack([weights[f"w{i}"], weights[f"b{i}"]]) for i in (1, 2, 3))
-        norm = np.array([self._inputs[0], 1 / self._inputs[1]])
-        self._backbone = norm, self._forms, w1.T.copy(), w2.T.copy()
+        *layers, self._last_layer = self.network.arrays()
+        self._backbone = np.array([self._inputs[0], 1 / self._inputs[1]]), self._forms, *layers
+        columns = self.outputs.observed, self.outputs.reward, self.outputs.end
+        self._outcome_terms = self._bounds, self._fence, self.ending.terminal_reward, *columns
         self.state_scale = self._inputs[1, : self.obs_size + self.memory_size].astype(float)
-        self.reward_scale = float(self._targets[1, -1])
-        self.indifferent = bool(self._bounds[0, -1] == self._bounds[1, -1]) and not self._can_end
+        self.reward_scale = float(self._targets[1, self.outputs.reward])
+        self.indifferent = not (np.ptp(self._bounds[:, self.outputs.reward]) or self._can_end)
         """Whether every step seen has paid the same, and none has ended its episode."""
         # Deviations shrink as a good policy fills the buffer with like steps. Ranges do not.
-        spans = np.nan_to_num(np.ptp(self._bounds[:, :-1], axis=0), posinf=0) / (1 + 2 * REACH)
+        spans = np.nan_to_num(np.ptp(self._bounds[:, self.outputs.change], axis=0), posinf=0) / (
+            1 + 2 * REACH
+        )
         self.state_scale[: self.obs_size] = np.maximum(self.state_scale[: self.obs_size], spans / 6)
         self._fold_head()
 
     def _fold_head(self) -> None:
-        readout = self._last_layer.copy()
-        readout[:, :-1] = (readout[:, :-1] + self.head.mean) * self._targets[1]
-        readout[-1, :-1] += self._targets[0]
+        readout, regressed = self._last_layer.copy(), self.outputs.regressed
+        readout[:, regressed] = (readout[:, regressed] + self.head.mean) * self._targets[1]
+        readout[BIAS, regressed] += self._targets[0]
         if not self._can_end:
-            readout[-1, -1] = NEVER
+            readout[BIAS, self.outputs.end] = NEVER
         self._readout = readout.T.copy()
 
     def _raw_targets(self, buffer: Buffer, rows: np.ndarray | slice) -> np.ndarray:
-        reward = buffer["reward"][rows] - np.float32(self.ending.prize) * buffer["terminated"][rows]
+        reward = buffer["reward"][rows] - np.float32(self.ending.terminal_reward) * buffer["terminated"][rows]
         return np.column_stack([buffer["next_obs"][rows] - buffer["obs"][rows], reward]).astype(np.float32)
 
 
-def _spread(values: np.ndarray) -> np.ndarray:
+def _centre_and_scale(values: np.ndarray) -> np.ndarray:
     """The mean and deviation of each column; a constant column gets its own size, or 1."""
     mean, deviation = values.mean(axis=0, dtype=float), values.std(axis=0, dtype=float)
     rounding = (1e-6 if values.dtype == np.float32 else 1e-11) * np.abs(mean)

@@ -4,8 +4,9 @@ import numpy as np
 from numba import float32
 
 from rmworld_gym.compiled import compiler
+from rmworld_gym.models.protocol import END, REWARD
 
-STEEPNESS = 40.0  # fall of the logit of ending, for each spread inside the fence
+STEEPNESS = 40.0  # fall of the logit of ending, for each state scale inside the fence
 
 kernel = compiler(fastmath={"reassoc", "contract", "nsz", "arcp"})
 
@@ -65,23 +66,27 @@ def features(
     actions: np.ndarray,
     norm: np.ndarray,
     forms: np.ndarray,
-    w1: np.ndarray,
-    w2: np.ndarray,
+    first: np.ndarray,
+    deeper: np.ndarray,
 ) -> np.ndarray:
-    """(hidden units, scaled inputs, 1) as rows, (f, B). `w1` and `w2` hold their biases as a last column."""
-    (batch, n), width = states.shape, len(w1)
+    """(hidden units, scaled inputs, 1) as rows, (f, B). Each layer holds its bias as a last column."""
+    (batch, n), width = states.shape, len(first)
     inputs = n + actions.shape[1]
-    phi, hidden = np.empty((width + inputs + 1, batch), np.float32), np.empty((width + 1, batch), np.float32)
+    phi = np.empty((width + inputs + 1, batch), np.float32)
     for j in range(inputs):
         for i in range(batch):
             phi[width + j, i] = ((states[i, j] if j < n else actions[i, j - n]) - norm[0, j]) * norm[1, j]
     for i in range(batch):
-        phi[-1, i] = hidden[-1, i] = 1
+        phi[-1, i] = 1
     _settle(phi[width:], forms)
-    np.dot(w1, phi[width:], hidden[:width])
-    _silu_in_place(hidden[:width])
-    np.dot(w2, hidden, phi[:width])
-    _silu_in_place(phi[:width])
+    read = phi[width:]
+    for depth in range(1 + len(deeper)):
+        written = phi if depth == len(deeper) else np.empty((width + 1, batch), np.float32)
+        for i in range(batch):
+            written[-1, i] = 1
+        np.dot(deeper[depth - 1] if depth else first, read, written[:width])
+        _silu_in_place(written[:width])
+        read = written
     return phi
 
 
@@ -91,24 +96,27 @@ def outcomes(
     actions: np.ndarray,
     norm: np.ndarray,
     forms: np.ndarray,
-    w1: np.ndarray,
-    w2: np.ndarray,
-    w3: np.ndarray,
+    first: np.ndarray,
+    deeper: np.ndarray,
+    readout: np.ndarray,
     bounds: np.ndarray,
     fence: np.ndarray,
-    prize: float,
+    terminal_reward: float,
+    observed: int,
+    reward: int,
+    end: int,
 ) -> np.ndarray:
-    """Outcomes (B, n + 2), where `w3` gives the observation's change, the reward and the logit of ending.
+    """Outcomes (B, n + 2). The last three arguments are the fields of `Outputs`, the rows of `readout`.
 
-    Predictions are kept within `bounds`, (2, len(w3) - 1). Ending adds `prize` to the reward.
-    Its chance falls fast inside the box `fence`. Any memory in the state is left unset.
+    Predictions are kept within `bounds`. Ending adds `terminal_reward` to the reward, and its chance falls
+    fast inside the box `fence`. Any memory in the state is left unset.
     """
-    (batch, n), observed = states.shape, len(w3) - 2
-    phi = features(states, actions, norm, forms, w1, w2)
-    raw = np.dot(w3, phi)
+    (batch, n), width = states.shape, len(first)
+    phi = features(states, actions, norm, forms, first, deeper)
+    raw = np.dot(readout, phi)
     for j in range(observed):
         for i in range(batch):
-            raw[j, i] = phi[len(w1) + j, i] + raw[j, i] * norm[1, j]
+            raw[j, i] = phi[width + j, i] + raw[j, i] * norm[1, j]
     _settle(raw, forms)
     out = np.empty((batch, n + 2), states.dtype)
     for i in range(batch):
@@ -116,8 +124,8 @@ def outcomes(
         for j in range(observed):
             out[i, j] = min(max(raw[j, i] / norm[1, j] + norm[0, j], bounds[0, j]), bounds[1, j])
             depth = min(depth, min(out[i, j] - fence[0, j], fence[1, j] - out[i, j]) * norm[1, j])
-        out[i, n] = min(max(raw[observed, i], bounds[0, observed]), bounds[1, observed])
-        logit = raw[observed + 1, i] - STEEPNESS * np.maximum(depth, 0)
-        out[i, n + 1] = 1 / (1 + np.exp(-logit)) if logit > -12 else 0
-        out[i, n] += prize * out[i, n + 1]
+        out[i, REWARD] = min(max(raw[reward, i], bounds[0, reward]), bounds[1, reward])
+        logit = raw[end, i] - STEEPNESS * np.maximum(depth, 0)
+        out[i, END] = 1 / (1 + np.exp(-logit)) if logit > -12 else 0
+        out[i, REWARD] += terminal_reward * out[i, END]
     return out

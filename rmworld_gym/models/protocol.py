@@ -1,13 +1,11 @@
 """What the planner and the acquisition rule need from a model."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from rmworld_gym.envs.radio.scenario import Scenario
 from rmworld_gym.models.buffer import Buffer
-from rmworld_gym.models.field import Field
 from rmworld_gym.models.head import Head
 
 REWARD, END = -2, -1  # columns of an outcome, after the next state
@@ -16,7 +14,7 @@ REWARD, END = -2, -1  # columns of an outcome, after the next state
 class Ending(NamedTuple):
     """What a model may say of the end of an episode, as its attribute `ending`."""
 
-    prize: float = 0.0
+    terminal_reward: float = 0.0
     """The part of the reward that comes from ending."""
     haven: np.ndarray | None = None
     """A safe observation to keep near, if ending is a loss."""
@@ -31,9 +29,9 @@ class Dynamics(Protocol):
     """
 
     state_scale: np.ndarray
-    """The usual spread of each of the n entries of the state."""
+    """The scale of each of the n entries of the state."""
     reward_scale: float
-    """The usual spread of the reward."""
+    """The usual scale of the reward."""
 
     def step(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """From (B, n) and (B, m) to (B, n + 2), all float32: next state, reward, chance of ending."""
@@ -65,6 +63,10 @@ class Structured(Dynamics, Protocol):
     ) -> np.ndarray:
         """Plans (N, count, m) that may beat `actions`."""
         ...
+
+
+def structure_of(model: Dynamics) -> Structured | None:
+    return model if isinstance(model, Structured) else None
 
 
 @runtime_checkable
@@ -108,48 +110,3 @@ class Sampling(WorldModel, Protocol):
 
 Bootstrap = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 """From labelled inputs, their targets and other inputs, to an ensemble's predictions (members, others)."""
-
-
-class Readings(NamedTuple):
-    """Gains in dB from `points` (K, 2) to `users` (K,), each measured by a probe or during service."""
-
-    points: np.ndarray
-    users: np.ndarray
-    levels: np.ndarray
-    probed: np.ndarray
-
-    @classmethod
-    def joined(cls, parts: Iterable["Readings"]) -> "Readings":
-        none = np.empty((0, 2)), np.empty(0, np.int64), np.empty(0), np.empty(0, bool)
-        return cls._make(map(np.concatenate, zip(none, *parts)))
-
-    def only(self, rows: np.ndarray) -> "Readings":
-        return Readings._make(column[rows] for column in self)
-
-
-@runtime_checkable
-class LinkModel(Structured, Protocol):
-    """A model that learns from readings of links, with one independent field for each user."""
-
-    scenario: Scenario
-    fields: Sequence[Field]
-    fits: int
-
-    @property
-    def labels(self) -> Readings:
-        """Every reading learned from."""
-        ...
-
-    def noise(self, probed: np.ndarray | bool) -> np.ndarray:
-        """The deviation of readings from their field, in dB."""
-        ...
-
-    def learn(self, readings: Readings) -> None: ...
-
-    def sampled(self, rng: np.random.Generator) -> "LinkModel":
-        """A copy to plan with, whose map is drawn from the posterior."""
-        ...
-
-    def sensitivities(self, start: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        """(users, nodes): the slope of the predicted backlog, summed along a plan, in each head's weights."""
-        ...

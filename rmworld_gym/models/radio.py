@@ -10,7 +10,8 @@ from scipy.spatial.distance import cdist
 from rmworld_gym.envs.radio.gain_map import GainMap, Grid
 from rmworld_gym.envs.radio.scenario import Scenario
 from rmworld_gym.models.field import Field
-from rmworld_gym.models.protocol import END, REWARD, Readings
+from rmworld_gym.models.links import Readings
+from rmworld_gym.models.protocol import END, REWARD
 from rmworld_gym.models.queues import smooth_backlog
 
 CELLS = 25  # along the side of a square area
@@ -115,8 +116,8 @@ class RadioModel:
     def noise(self, probed: np.ndarray | bool) -> np.ndarray:
         return np.hypot(probed * self.scenario.probe_noise, UNRESOLVED)
 
-    def learn(self, readings: Readings) -> None:
-        self._labels.append(readings)
+    def learn(self, readings: Readings, rows: np.ndarray) -> None:
+        self._labels.append(readings := readings.only(rows))
         for user in np.unique(readings.users):
             points, _, levels, probed = readings.only(readings.users == user)
             self.fields[user].learn(points, levels, self.noise(probed))
@@ -137,7 +138,7 @@ class RadioModel:
 
     def load_state_dict(self, arrays: dict[str, np.ndarray]) -> None:
         """The posterior is rebuilt from the readings, which take far less room."""
-        self.learn(Readings._make(arrays[name] for name in Readings._fields))
+        self.learn(Readings._make(arrays[name] for name in Readings._fields), np.arange(len(arrays["users"])))
         self.gains.table[:] = arrays["table"]
 
     def _path(self, start: np.ndarray, actions: np.ndarray) -> np.ndarray:

@@ -15,10 +15,10 @@ FEWEST, MOST = 50, 2000  # steps used; between them, the later half, since early
 STABLE = 0.97  # the slowest decay a step that the autoregression may have
 FREAK = 0.995  # quantile at which innovations are cut off, or one of them could set the covariance
 RANK_TOLERANCE = 1e-4
-UNSEEN = 0.02  # deviation assumed before any residual is known, as a share of the state's spread
+UNSEEN = 0.02  # deviation assumed before any residual is known, as a share of the state's scale
 
 
-class ResidualLaw(NamedTuple):
+class ResidualDistribution(NamedTuple):
     forecast: np.ndarray
     """(N, n, LAGS n): from the last residuals, newest first, to the mean of the coming ones."""
     factor: np.ndarray
@@ -46,8 +46,8 @@ class ResidualLog:
         self._known[row] = known
         self.count += 1
 
-    def law(self, horizon: int, scale: np.ndarray, correlated: bool = True) -> ResidualLaw:
-        """The distribution over `horizon` steps, for a state of spread `scale` that may end in memory."""
+    def distribution(self, horizon: int, scale: np.ndarray, correlated: bool = True) -> ResidualDistribution:
+        """The distribution over `horizon` steps, for a state of that `scale` that may end in memory."""
         n = self._size
         used = np.arange(self.count - min(max(self.count // 2, FEWEST), MOST, self.count), self.count) % MOST
         rows, whole = self._rows[used], self._rows[used[self._known[used] == LAGS]]
@@ -84,7 +84,7 @@ class ResidualLog:
         deviation = np.sqrt(np.diag(covariance))
         scores = np.abs(innovations[:, deviation > 0]) / deviation[deviation > 0]
         whitener = (vectors[:, kept] / np.sqrt(values[kept] + 1e-300)).T / unit
-        return ResidualLaw(forecast, factor.reshape(horizon, len(scale), -1), whitener, scores)
+        return ResidualDistribution(forecast, factor.reshape(horizon, len(scale), -1), whitener, scores)
 
     def state_dict(self) -> dict[str, np.ndarray]:
         return {"rows": self._rows, "known": self._known, "count": np.array([self.count])}

@@ -9,6 +9,8 @@ import torch
 from numpy.typing import ArrayLike
 from torch import nn
 
+from rmworld_gym.models.protocol import REWARD
+
 TorchFunction = Callable[..., torch.Tensor]
 
 
@@ -74,12 +76,12 @@ def _evaluation_mode(owner: object) -> Iterator[None]:
 class TorchDynamics:
     """A known or already trained model, `dynamics(obs, action) -> next_obs` on torch batches.
 
-    `state_scale` is the usual spread of each observed value, and `reward_scale` that of the reward. They
+    `state_scale` is the scale of each observed value, and `reward_scale` that of the reward. They
     set the step of the finite differences and the price of breaking a limit; within a factor of 3 will do.
     Modules are run in evaluation mode, and left as they were.
     """
 
-    dtype = np.float64
+    dtype, predicts_reward = np.float64, False
 
     def __init__(self, dynamics: TorchFunction, state_scale: ArrayLike, reward_scale: float = 1.0):
         self.state_scale, self.reward_scale = np.asarray(state_scale, dtype=float), reward_scale
@@ -91,5 +93,5 @@ class TorchDynamics:
 
     def step(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
         outcome = np.zeros((len(states), states.shape[1] + 2), states.dtype)
-        outcome[:, :-2] = self._dynamics(states, actions)
+        outcome[:, :REWARD] = self._dynamics(states, actions)
         return outcome

@@ -1,4 +1,4 @@
-"""What a round of planning starts from and leaves behind.
+"""What the trajectory optimiser starts from and leaves behind.
 
 Several envs are planned for at once. Each field then has a leading axis, with one row for each env.
 """
@@ -10,7 +10,7 @@ import numpy as np
 
 from rmworld_gym.planning.task import Trajectory
 
-TOLERANCE = 2e-3  # excess over a margin that rounding and curvature explain, in the limit's usual spread
+TOLERANCE = 2e-3  # excess over a margin that rounding and curvature explain, in the limit's scale
 
 
 class Situation(NamedTuple):
@@ -18,14 +18,14 @@ class Situation(NamedTuple):
     """(n,)"""
     forecast: np.ndarray
     """(N, planned): the mean of the coming residuals."""
-    berth: np.ndarray
-    """Room to keep beyond the margins, in each limit's usual spread."""
+    back_off: np.ndarray
+    """Room to keep beyond the margins, in each limit's scale."""
     seed: np.ndarray
     """Whole numbers that seed the random plans."""
 
 
 class Course(NamedTuple):
-    """A finished round, which is also the start of the next."""
+    """An optimised plan, which is also the start of the next."""
 
     states: np.ndarray
     actions: np.ndarray
@@ -33,18 +33,16 @@ class Course(NamedTuple):
     margins: np.ndarray
     """(N + 1, p): how far inside each limit the path must keep."""
     units: np.ndarray
-    """(p,): the usual spread of each limit's value."""
+    """(p,): the scale of each limit's value."""
     plan: Any
     """The convex `Plan`, in deviations from the path on which it was linearised; or None."""
     clearance: np.ndarray
     """The least room that the model's rollout of the path leaves to a margin, in `units`."""
     nearness: np.ndarray
-    """How near to its margins the round began, from 0 to 1."""
-    rest: np.ndarray
-    """Steps until shooting is due."""
+    """How near to its margins the optimisation began, from 0 to 1."""
     loss: np.ndarray
     progress: np.ndarray
-    """How far the round lowered the loss, for each step since the last, in spreads of the reward."""
+    """How far the optimisation lowered the loss, for each step since the last, in reward scales."""
     ends: np.ndarray
     """Whether the episode ends on the path."""
 
@@ -89,5 +87,4 @@ def shifted(courses: Course, steps: np.ndarray) -> Course:
         states=courses.states[rows, later],
         actions=courses.actions[acting],
         gains=courses.gains[acting],
-        rest=courses.rest - steps,
     )

@@ -2,100 +2,82 @@
 
 from collections.abc import Sequence
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 
 from rmworld_gym.control import ellipsoid_radius
-from rmworld_gym.models.residuals import ResidualLaw
-from rmworld_gym.planning import planner
-from rmworld_gym.planning.course import Course
+from rmworld_gym.models.residuals import ResidualDistribution
+from rmworld_gym.planning.choices import rounded
+from rmworld_gym.planning.schedule import SETTLED
 from rmworld_gym.planning.settings import PolicySettings
-from rmworld_gym.planning.task import Task, rounded
+from rmworld_gym.planning.state import ControllerState, Percept
+from rmworld_gym.planning.task import Task
 
 SPAN = 4  # most steps for which a settled plan is followed by default
-STRAY = 0.05  # distance from its path at which it is dropped, in spreads of the state
+STRAY = 0.05  # distance from its path at which it is dropped, in state scales
 
 _radius = cache(ellipsoid_radius)
-
-
-class Percept(NamedTuple):
-    """The present step of several episodes, one a row."""
-
-    states: np.ndarray
-    history: np.ndarray
-    berths: np.ndarray
-
-    def only(self, rows: list[int]) -> "Percept":
-        return self if len(rows) == len(self.states) else Percept._make(field[rows] for field in self)
-
-
-class Memory(NamedTuple):
-    """What the policy carries from one step of an episode to the next. It is never changed in place."""
-
-    state: np.ndarray
-    action: np.ndarray
-    """The action advised, or the one taken instead."""
-    history: np.ndarray
-    """The model's last residuals, newest first."""
-    course: Course
-    law: ResidualLaw
-    """That of the residuals, when the course was planned."""
-    age: int
-    """Steps since then."""
-    surprises: np.ndarray
-    """The whitened innovations of those steps."""
-    steps: int
-    berth: float
-    """The room kept beyond the margins, which violations raise."""
 
 
 class Follower:
     def __init__(self, task: Task, settings: PolicySettings):
         self._task, self._settings = task, settings
 
-    def may(self, memory: Memory, law: ResidualLaw) -> bool:
+    def may(self, last: ControllerState, noise: ResidualDistribution) -> bool:
         """Whether the next step needs no new plan, if it holds no surprise."""
-        course, settings = memory.course, self._settings
-        if memory.law is not law or course.loss == np.inf or not course.feasible:
+        course, settings = last.course, self._settings
+        if last.noise is not noise or course.loss == np.inf or not course.feasible:
             return False
         if settings.replan_every:
-            return memory.age + 1 < settings.replan_every
-        settled = course.plan is not None and course.progress < planner.SETTLED and not course.ends
+            return last.age + 1 < settings.replan_every
+        settled = course.plan is not None and course.progress < SETTLED and not course.ends
         # Counting from the episode's start makes envs that run side by side plan at the same steps.
-        return bool(settled and (memory.steps + 1) % SPAN and memory.age + 1 < settings.horizon // 2)
+        return bool(settled and (last.steps + 1) % SPAN and last.age + 1 < settings.horizon // 2)
 
-    def step(self, memories: Sequence[Memory], seen: Percept, alpha: float) -> list[Memory | None]:
+    def step(
+        self, lasts: Sequence[ControllerState], seen: Percept, alpha: float
+    ) -> list[ControllerState | None]:
         """The next action of each course; or None where a residual has left its ellipsoid."""
-        law, n, bounds = memories[0].law, self._task.planned, self._task.action_bounds
-        k = law.whitener.shape[1]
-        expected = np.array([memory.history for memory in memories]) @ law.forecast[0, :k].T
-        innovations = ((seen.history[:, :k] - expected) @ law.whitener.T).clip(-1e9, 1e9)
-        off = seen.states[:, :n] - np.array([memory.course.states[memory.age + 1, :n] for memory in memories])
+        noise, n, bounds = lasts[0].noise, self._task.planned, self._task.action_bounds
+        k = noise.whitener.shape[1]
+        expected = np.array([last.history for last in lasts]) @ noise.forecast[0, :k].T
+        innovations = ((seen.history[:, :k] - expected) @ noise.whitener.T).clip(-1e9, 1e9)
+        off = seen.states[:, :n] - np.array([last.course.states[last.age + 1, :n] for last in lasts])
         usual = (
-            np.square(innovations).sum(axis=1) <= alpha * _radius(self._settings.risk, len(law.whitener)) ** 2
+            np.square(innovations).sum(axis=1)
+            <= alpha * _radius(self._settings.risk, len(noise.whitener)) ** 2
         )
         if not self._settings.replan_every:
-            usual &= seen.berths == 0  # a recent violation shows that the residuals' law is too kind
+            usual &= (
+                seen.back_offs == 0
+            )  # a recent violation shows that the residuals' distribution is too kind
             usual &= off**2 @ self._task.model.state_scale[:n] ** -2.0 < STRAY**2
-        actions = np.array([memory.course.actions[memory.age + 1] for memory in memories])
-        surprises = [np.concatenate([memory.surprises, new]) for memory, new in zip(memories, innovations)]
+        actions = np.array([last.course.actions[last.age + 1] for last in lasts])
+        surprises = [np.concatenate([last.surprises, new]) for last, new in zip(lasts, innovations)]
         for row in usual.nonzero()[0].tolist():
-            actions[row] += self.correction(memories[row], off[row], surprises[row])
+            actions[row] += self.correction(lasts[row], off[row], surprises[row])
         actions = np.minimum(np.maximum(actions, bounds[0]), bounds[1])
         actions = rounded(actions, self._task.edges)
         return [
-            Memory(state, action, history, memory.course, law, memory.age + 1, since, memory.steps + 1, berth)
+            last._replace(
+                state=state,
+                action=action,
+                history=history,
+                back_off=back_off,
+                steps=last.steps + 1,
+                age=last.age + 1,
+                surprises=since,
+            )
             if fine
             else None
-            for state, history, berth, action, memory, since, fine in zip(
-                *seen, actions, memories, surprises, usual
+            for state, history, back_off, action, last, since, fine in zip(
+                *seen, actions, lasts, surprises, usual
             )
         ]
 
-    def correction(self, memory: Memory, off: np.ndarray, surprises: np.ndarray) -> np.ndarray | float:
+    def correction(self, last: ControllerState, off: np.ndarray, surprises: np.ndarray) -> np.ndarray | float:
         """K e: feedback on the distance `off` from the path, and foresight of what `surprises` foretell."""
-        plan, t = memory.course.plan, memory.age + 1
+        plan, t = last.course.plan, last.age + 1
         if plan is None:
             return 0.0
         if plan.responses is None:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from rmworld_gym.compiled import compiler
+from rmworld_gym.models.protocol import END, REWARD
 
 Array = np.ndarray
 kernel = compiler(fastmath={"reassoc", "contract", "nsz", "arcp"})
@@ -59,7 +60,7 @@ def advance(
 @kernel
 def losses(
     outcomes: Array,
-    unrest: Array,
+    terminal_cost: Array,
     weights: Array,
     excess: Array,
     margins: Array,
@@ -72,7 +73,7 @@ def losses(
     The loss is the expected reward, negated, plus a price for coming within those margins.
     """
     N, candidates, _ = outcomes.shape
-    total, clearance = unrest.copy(), np.full(candidates, np.inf)
+    total, clearance = terminal_cost.copy(), np.full(candidates, np.inf)
     for c in range(candidates):
         alive, env = 1.0, c // (candidates // len(units))
         for t in range(N + 1):
@@ -82,8 +83,8 @@ def losses(
                 if not past <= 0:
                     total[c] += past * (price + penalty * past)
             if t < N:
-                total[c] -= alive * weights[t] * outcomes[t, c, -2]
-                alive *= 1 - outcomes[t, c, -1]
+                total[c] -= alive * weights[t] * outcomes[t, c, REWARD]
+                alive *= 1 - outcomes[t, c, END]
         if not abs(total[c]) < np.inf:
             total[c], clearance[c] = np.inf, -np.inf
     return total, clearance
@@ -91,7 +92,13 @@ def losses(
 
 @kernel
 def expand(
-    values: Array, unrest: Array, spacing: Array, weights: Array, gains: Array, damping: Array, bent: Array
+    values: Array,
+    terminal_cost: Array,
+    spacing: Array,
+    weights: Array,
+    gains: Array,
+    damping: Array,
+    bent: Array,
 ) -> tuple[Array, Array, Array]:
     """A convex quadratic model of the loss along a plan, from outcomes on the stencil of `linearise`.
 
@@ -105,13 +112,17 @@ def expand(
     F, H, g = np.empty((N, n, d)), np.zeros((N + 1, d, d)), np.empty((N, d))
     alive = np.ones(N)
     for t in range(1, N):
-        alive[t] = alive[t - 1] * (1 - values[t - 1, 0, -1])
+        alive[t] = alive[t - 1] * (1 - values[t - 1, 0, END])
     costate, slope, height, curve = np.zeros(n), np.empty(d), np.empty(points), np.empty((d, d))
     to_come = 0.0
     for t in range(N - 1, -1, -1):
         on_reward, on_end = -alive[t] * weights[t], alive[t] * to_come
         for k in range(points):
-            height[k] = on_reward * values[t, k, n] + on_end * values[t, k, n + 1] + unrest[k] * (t == N - 1)
+            height[k] = (
+                on_reward * values[t, k, REWARD]
+                + on_end * values[t, k, END]
+                + terminal_cost[k] * (t == N - 1)
+            )
         for j in range(d):
             g[t, j] = (height[1 + j] - height[1 + d + j]) / (2 * spacing[j])
             for i in range(n):
@@ -145,5 +156,5 @@ def expand(
             costate[j] = slope[j]
             for i in range(d - n):
                 costate[j] += gains[t, i, j] * slope[n + i]
-        to_come = weights[t] * values[t, 0, n] + (1 - values[t, 0, n + 1]) * to_come
+        to_come = weights[t] * values[t, 0, REWARD] + (1 - values[t, 0, END]) * to_come
     return F, H, g

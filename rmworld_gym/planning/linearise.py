@@ -17,7 +17,7 @@ from rmworld_gym.planning.objective import Objective
 from rmworld_gym.planning.task import Task, Trajectory
 
 SPACING = 0.05  # of the differences, as a share of each state's spread and each action's half range
-ACTION_DAMPING, STATE_DAMPING = 0.05, 0.01  # cost of a full-size deviation, in spreads of the reward
+ACTION_DAMPING, STATE_DAMPING = 0.05, 0.01  # cost of a full-size deviation, in reward scales
 ONE_CHOICE = 100.0  # and of a choice's shares not summing to 1, or the plan would take all that help
 MANY_INPUTS, STRIDE = 16, 4  # from so many states and actions, curvature is measured on every so many steps
 
@@ -32,7 +32,7 @@ class LinearLimits(NamedTuple):
     slopes: np.ndarray
     """(N + 1, p, n + m)"""
     units: np.ndarray
-    """(p,): how much each limit's value changes over the usual spread of states and actions."""
+    """(p,): how much each limit's value changes over the scale of states and actions."""
     movable: np.ndarray
     """(N + 1, p): false for a limit on the present state alone, which no plan can change."""
 
@@ -115,13 +115,13 @@ def _expand(objective: Objective, courses: Course) -> list[Expansion | None]:
     damping = task.model.reward_scale / scales**2
     damping[:n] *= STATE_DAMPING
     damping[n:] *= ACTION_DAMPING
-    unrest = objective.unrest(states[:, -1], values[:, -1]) * courses.nearness[:, None]
+    terminal_cost = objective.terminal_cost(states[:, -1], values[:, -1]) * courses.nearness[:, None]
     last = values[:, -1].reshape(-1, n + 2)
     objective.look_beyond(last)
     values[:, -1] = last.reshape(B, -1, n + 2)
     weights, bent = objective.weights, asked[:, -1].copy()
     return [
-        kernels.expand(values[row], unrest[row], spacing, weights, courses.gains[row], damping, bent)
+        kernels.expand(values[row], terminal_cost[row], spacing, weights, courses.gains[row], damping, bent)
         if finite[row]
         else None
         for row in range(B)

@@ -1,6 +1,6 @@
 """What one round of planning minimises, in the model's rollouts and in the convex problem alike.
 
-Costs are given in spreads of the reward and distances in spreads of the state, so no unit matters.
+Costs are given in reward scales and distances in state scales, so no unit matters.
 """
 
 from typing import NamedTuple
@@ -14,23 +14,23 @@ from rmworld_gym.planning.value import DISCOUNT
 
 TAIL = 5.0  # the last reward counts for this many steps, in place of what lies past the horizon
 PRICE = 300.0  # of a unit of room at a limit, past which the limit counts as impossible to meet
-WISH_SHARE = 0.005  # of that price that a wish may run up; the rest is kept for disturbances
+REFERENCE_SHARE = 0.005  # of that price that a reference action may run up; the rest is kept for disturbances
 PENALTY = 1000.0  # of the squared excess over a margin, for a step
-UNREST = 60.0  # of ending in motion, when the plan touches a limit
+TERMINAL_COST = 60.0  # of ending in motion, when the plan touches a limit
 HOMESICK = 10.0  # of ending a plan far from the haven, where an episode's end is a loss
 ROOM = 2.0  # squared distance past which that cost levels off
 SLOW = 0.04  # squared change a step, past which that cost levels off
 NEAR = 0.25  # distance from the limits at which it has fallen to 1 / e
 
 
-class Wish(NamedTuple):
+class ReferenceAction(NamedTuple):
     """A first action to keep to."""
 
     action: np.ndarray
     insistence: float
     """The cost of moving it by its half range."""
     own_price: float
-    """The price of the limits without the wish."""
+    """The price of the limits without it."""
 
 
 def nearness(clearance: np.ndarray) -> np.ndarray:
@@ -39,31 +39,33 @@ def nearness(clearance: np.ndarray) -> np.ndarray:
 
 
 class Objective:
-    def __init__(self, task: Task, horizon: int, wish: Wish | None = None):
-        self.task, self.wanted = task, None if wish is None else wish.action
+    def __init__(self, task: Task, horizon: int, reference: ReferenceAction | None = None):
+        self.task, self.wanted = task, None if reference is None else reference.action
         scale, (low, high) = task.model.reward_scale, task.action_bounds
         self.weights = (DISCOUNT if task.value else 1.0) ** np.arange(horizon)
         self.weights[-1] *= TAIL
         self.price, self.penalty = PRICE * scale, PENALTY * scale
-        self.max_price = max(1.01 * wish.own_price, WISH_SHARE * self.price) if wish else self.price
-        self.insistence = (wish.insistence if wish else 0) * scale * (2 / (high - low)) ** 2
-        self._unrest = UNREST * scale * (task.structure is None and task.limits is not None)
+        self.max_price = (
+            max(1.01 * reference.own_price, REFERENCE_SHARE * self.price) if reference else self.price
+        )
+        self.insistence = (reference.insistence if reference else 0) * scale * (2 / (high - low)) ** 2
+        self._terminal_cost = TERMINAL_COST * scale * (task.structure is None and task.limits is not None)
         self._per_square = task.model.state_scale[: task.obs_size] ** -2.0
 
-    def wishing(self, wish: Wish) -> "Objective":
-        return Objective(self.task, len(self.weights), wish)
+    def tracking(self, reference: ReferenceAction) -> "Objective":
+        return Objective(self.task, len(self.weights), reference)
 
-    def unrest(self, states: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
+    def terminal_cost(self, states: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
         """The cost of ending a plan beside a limit with each of these steps, which is zero at rest.
 
         A plan that ends in motion can keep a limit by leaving the trouble for after the horizon, as by
         holding a cart off a wall while its pole falls. From rest, the next plan has a way to go on.
         """
-        if not self._unrest:
+        if not self._terminal_cost:
             return np.zeros(states.shape[:-1])
         seen = slice(self.task.obs_size)
         motion = (outcomes[..., seen] - states[..., seen]) ** 2 @ self._per_square
-        return self._unrest * np.log1p(motion / SLOW)
+        return self._terminal_cost * np.log1p(motion / SLOW)
 
     def look_beyond(self, last: np.ndarray) -> None:
         """Add to the reward of a plan's `last` outcomes (B, n + 2) what follows if the episode goes on."""
@@ -87,16 +89,18 @@ class Objective:
         near: np.ndarray,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The loss and the clearance of each rollout. The last three arguments have a row for each env."""
-        unrest = np.zeros(actions.shape[1])
-        if self._unrest:
+        terminal_cost = np.zeros(actions.shape[1])
+        if self._terminal_cost:
             # A plan ends where its episode does. What the model says of later steps is often a false calm.
             ended = outcomes[..., END] > 0.5
             ended[-1] = True
-            last = ended.argmax(axis=0), np.arange(len(unrest))
-            unrest = self.unrest(states[last], outcomes[last]) * near.repeat(len(unrest) // len(near))
+            last = ended.argmax(axis=0), np.arange(len(terminal_cost))
+            terminal_cost = self.terminal_cost(states[last], outcomes[last]) * near.repeat(
+                len(terminal_cost) // len(near)
+            )
         self.look_beyond(outcomes[-1])
         if self.wanted is not None:
-            unrest += (actions[0] - self.wanted) ** 2 @ self.insistence
+            terminal_cost += (actions[0] - self.wanted) ** 2 @ self.insistence
         return kernels.losses(
-            outcomes, unrest, self.weights, excess, margins, units, self.price, self.penalty
+            outcomes, terminal_cost, self.weights, excess, margins, units, self.price, self.penalty
         )

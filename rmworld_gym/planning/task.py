@@ -2,18 +2,28 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from rmworld_gym.models.protocol import END, REWARD, Dynamics, Ending, Structured
 from rmworld_gym.planning import kernels
 
-if TYPE_CHECKING:
-    from rmworld_gym.planning.value import Value
-
 ArrayFunction = Callable[..., np.ndarray]
 NO_ENDING = Ending()
+
+
+class TerminalValue(Protocol):
+    def at(self, states: np.ndarray) -> np.ndarray:
+        """The discounted reward to come after each of `states`."""
+        ...
+
+
+class Guidance(NamedTuple):
+    """What the value learner gives the controller, for the fields of `Task` with the same names."""
+
+    value: TerminalValue | None = None
+    actor: ArrayFunction | None = None
 
 
 class Trajectory(NamedTuple):
@@ -43,12 +53,14 @@ class Task:
     """(states, actions) -> (B,), added to the reward."""
     structure: Structured | None = None
     """The model again, if it is structured."""
-    value: "Value | None" = None
+    value: TerminalValue | None = None
     """The discounted reward to come after a plan's last state."""
     actor: ArrayFunction | None = None
     """A policy from states to actions, whose rollout then stands in for a plan."""
     edges: np.ndarray = field(default_factory=lambda: np.zeros(1, np.int64))
     """The action's entries from edges[i] to edges[i + 1] are a one-hot choice."""
+    limits_see_action: bool = False
+    """Whether any limit may depend on the action."""
 
     @property
     def planned(self) -> int:
@@ -60,8 +72,8 @@ class Task:
         return getattr(self.model, "ending", NO_ENDING)
 
     def usual_reward(self, outcomes: np.ndarray) -> np.ndarray:
-        """The reward of `outcomes` (B, n + 2), without the prize for ending."""
-        return outcomes[:, REWARD] - self.ending.prize * outcomes[:, END]
+        """The reward of `outcomes` (B, n + 2), without the terminal reward."""
+        return outcomes[:, REWARD] - self.ending.terminal_reward * outcomes[:, END]
 
     def outcomes(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
         outcomes = self.model.step(states, actions)
@@ -73,6 +85,12 @@ class Task:
         if self.limits is None:
             return np.zeros((*states.shape[:-1], 0), np.float32)
         return self.limits(_rows(states)[:, : self.obs_size], _rows(actions)).reshape(*states.shape[:-1], -1)
+
+    def broken(self, states: np.ndarray, actions: np.ndarray, next_states: np.ndarray) -> np.ndarray:
+        """Whether each step, one a row, broke a limit."""
+        if self.limits_see_action:
+            return broken_by(self.excess, states, actions, next_states, self.action_bounds)
+        return self.excess(next_states, actions).max(axis=1, initial=0) > 0
 
     def roll_out(
         self, start: np.ndarray, actions: np.ndarray, forecast: np.ndarray, guide: Trajectory, steered: int
@@ -123,14 +141,20 @@ class Task:
             outcomes[:, REWARD] -= self.model.reward_scale * effort
 
 
-def rounded(actions: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """`actions` (..., m) with each choice of `Task.edges` made one-hot, at its largest entry."""
-    if len(edges) == 1:
-        return actions
-    parts = np.split(actions, edges[1:-1], axis=-1)
-    return np.concatenate(
-        [np.eye(part.shape[-1], dtype=np.float32)[part.argmax(axis=-1)] for part in parts], axis=-1
-    )
+def broken_by(
+    function: ArrayFunction, obs: np.ndarray, actions: np.ndarray, next_obs: np.ndarray, bounds: np.ndarray
+) -> np.ndarray:
+    """Whether each step, one a row, broke a limit of `function`.
+
+    A limit on the observation alone judges where the step ends, as a box does, so an episode's last state
+    counts. One that involves the action judges the observation and the action that went together.
+    """
+    tried = np.array([actions, *np.broadcast_arrays(*bounds, bounds.mean(axis=0), actions)[:3]], np.float32)
+    states = np.array([obs, next_obs]).repeat(len(tried), axis=0).reshape(-1, obs.shape[1])
+    values = function(states, np.tile(tried, (2, 1, 1)).reshape(len(states), -1))
+    values = values.reshape(2, len(tried), len(obs), -1)
+    on_state = np.isclose(values, values[:, :1], atol=0, equal_nan=True).all(axis=(0, 1))
+    return (np.where(on_state, values[1, 0], values[0, 0]) > 0).any(axis=1)
 
 
 def _rows(array: np.ndarray) -> np.ndarray:

@@ -4,9 +4,9 @@ from rmworld_gym.envs.simulator import Simulator
 from rmworld_gym.wrappers.admission import DecisionWeightedAdmission
 from rmworld_gym.wrappers.feedback_policy import DisturbanceFeedbackPolicy
 from rmworld_gym.wrappers.noise import AddLimits, AddNoise
+from rmworld_gym.wrappers.pool import Pool
 from rmworld_gym.wrappers.replay_buffer import AdmissionReplayBuffer
 from rmworld_gym.wrappers.safety_filter import SafetyFilter
-from rmworld_gym.wrappers.sources import Pool
 
 __all__ = [
     "AddLimits",

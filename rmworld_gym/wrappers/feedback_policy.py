@@ -1,28 +1,23 @@
 """Disturbance-feedback MPC as a policy, around any model."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from rmworld_gym.control import ellipsoid_radius, step_radius
-from rmworld_gym.control.calibration import Calibration, conformal_alpha
-from rmworld_gym.models.protocol import Dynamics, Structured
-from rmworld_gym.models.residuals import LAGS, ResidualLog
-from rmworld_gym.models.torch_model import OnArrays, TorchDynamics, TorchFunction
-from rmworld_gym.planning.following import Memory, Percept
-from rmworld_gym.planning.pilot import Caution, Pilot
-from rmworld_gym.planning.settings import PolicySettings
-from rmworld_gym.planning.task import ArrayFunction, Task
-from rmworld_gym.planning.value import Value
+from rmworld_gym.adapters.limit_function import LimitsLike, checked_limits, limit_function
+from rmworld_gym.adapters.spaces import Actions, Observations, as_batch, finite_vector
+from rmworld_gym.models.noise_model import NoiseModel
+from rmworld_gym.models.protocol import REWARD, Dynamics, structure_of
+from rmworld_gym.models.torch_model import OnArrays, TorchFunction
+from rmworld_gym.planning.controller import Controller
+from rmworld_gym.planning.settings import PolicySettings, envs_at_once
+from rmworld_gym.planning.state import ControllerState
+from rmworld_gym.planning.task import ArrayFunction, Guidance, Task
 from rmworld_gym.threads import one_thread
-from rmworld_gym.wrappers.limit_function import LimitsLike, broken_by, checked_limits, limit_function
-from rmworld_gym.wrappers.spaces import Actions, Observations, as_batch, finite_vector
 
-COUNTED = ("plans", "infeasible", "early", "cut")
-UNGUARDED = ("nominal", "shooting")
+States = tuple[ControllerState | None, ...]
 
 
 class DisturbanceFeedbackPolicy:
@@ -50,14 +45,14 @@ class DisturbanceFeedbackPolicy:
     ):
         self.settings = chosen = PolicySettings(**settings)
         self.observation_space, self.action_space = observation_space, action_space
-        structure = model if isinstance(model, Structured) else None
+        structure = structure_of(model)
         self.observations, self.actions = Observations(observation_space, model), Actions(action_space)
         size, bounds = self.observations.size, self.actions.bounds
         if not isinstance(model, Dynamics) or len(model.state_scale) < size:
             raise ValueError(
                 f"model must be a Dynamics over the {size} observed values, such as TorchDynamics"
             )
-        if isinstance(model, TorchDynamics) and reward is None:
+        if not getattr(model, "predicts_reward", True) and reward is None:
             raise ValueError("a TorchDynamics predicts no reward; pass reward=f(obs, action, next_obs)")
         if structure and (reward or terminated):
             raise ValueError(
@@ -73,45 +68,45 @@ class DisturbanceFeedbackPolicy:
             None if terminated is None else OnArrays(terminated, "terminated", 1),
             structure=structure,
             edges=self.actions.edges,
+            limits_see_action=callable(self.limits),
         )
-        self.pilot = Pilot(self.task, chosen, seed)
-        self.disturbed = min(size, self.task.planned)
-        """How many of the observation's first entries have their residuals measured."""
         # One trial call, so that a function of the wrong shape fails here and not in mid-episode.
         trial = np.zeros((3, len(model.state_scale)), self.observations.dtype), bounds[[0, 1, 1]]
         self.task.outcomes(*trial)
-        self.limit_count = self.task.excess(*trial).shape[1]
-        self.residuals, self.calibration = ResidualLog(self.disturbed), Calibration(chosen.risk)
-        self.counts = self.pilot.counts
-        """How many `plans` were made, how many were `infeasible`, made `early`, or `cut` by the deadline."""
-        self.refresh()
+        self.limit_count, planned = self.task.excess(*trial).shape[1], self.task.planned
+        envs_at_once(chosen, len(model.state_scale), planned, bounds.shape[1])  # refuses an absurd size
+        self.noise = NoiseModel(
+            model, min(size, planned), planned, chosen.horizon, chosen.risk, chosen.anticipate, chosen.alpha
+        )
+        self.controller = Controller(self.task, self.noise, chosen, self.limit_count, seed)
+        self.counts = self.controller.counts
 
     @property
     def alpha(self) -> float:
-        return self.calibration.alpha if self.settings.alpha is None else self.settings.alpha
+        return self.noise.alpha
 
     @property
     def radius(self) -> float:
-        """The standard deviations that plans keep from each limit, inflation included."""
-        settings = self.settings
-        if settings.controller in UNGUARDED or not self.limit_count:
-            return 0.0
-        if settings.radius == "step":
-            return step_radius(settings.risk, self.limit_count) * self.alpha**0.5
-        return ellipsoid_radius(settings.risk, self.law.factor.shape[2]) * self.alpha**0.5
+        return self.controller.radius
+
+    def follow(self, guidance: Guidance) -> None:
+        """Plan with this value or actor from now on. Nothing else changes `task`."""
+        if guidance.value is not self.task.value or guidance.actor is not self.task.actor:
+            self.task = replace(self.task, **guidance._asdict())
 
     def predict(
         self,
         observation: np.ndarray,
-        state: tuple[Memory | None, ...] | None = None,
+        state: States | None = None,
         episode_start: np.ndarray | None = None,
         deterministic: bool = True,
         *,
-        value: Value | None = None,
-    ) -> tuple[np.ndarray, tuple[Memory | None, ...]]:
+        task: Task | None = None,
+    ) -> tuple[np.ndarray, tuple[ControllerState, ...]]:
         """Actions for one observation or a batch, as in SB3. Pass the returned `state` back at the next step.
 
-        Without it each call plans from nothing, which is slower and cannot anticipate gusts.
+        Without it each call plans from nothing, which is slower and cannot anticipate gusts. `task` is a
+        variant of the policy's own to plan for, as when exploring.
         """
         batch, batched = as_batch(observation, self.observation_space)
         if state is not None:
@@ -121,108 +116,29 @@ class DisturbanceFeedbackPolicy:
                 f"episode_start has {np.size(episode_start)} flags for {len(batch)} observations"
             )
         starts = np.full(len(batch), episode_start, bool).tolist()
-        memories = [None if start or state is None else state[row] for row, start in enumerate(starts)]
+        lasts = [None if start or state is None else state[row] for row, start in enumerate(starts)]
         flat = self.observations.rows(batch, "the observation")
         with one_thread():
-            advised = self.act(flat, memories, value=value)
-        actions = self.actions.in_space(np.array([memory.action for memory in advised]))
+            advised = self.controller.step(task or self.task, flat, lasts)
+        actions = self.actions.in_space(np.array([each.action for each in advised]))
         return actions if batched else actions[0], tuple(advised)
-
-    def flat(self, observation: Any, name: str = "the observation") -> np.ndarray:
-        return self.observations.flat(observation, name)
-
-    def act(
-        self,
-        obs: np.ndarray,
-        memories: Sequence[Memory | None],
-        bonus: ArrayFunction | None = None,
-        value: Value | None = None,
-    ) -> list[Memory]:
-        """One step of several episodes, from rows of `flat` observations; each action is `.action`.
-
-        `bonus(states, actions)` adds to the reward, and `value` stands for what lies past the horizon.
-        """
-        self.pilot.deadline.start()
-        task = (
-            replace(self.task, bonus=bonus, value=value or self.task.value) if bonus or value else self.task
-        )
-        return self.pilot.step(task, self._caution(), self._perceived(obs, memories), memories)
-
-    def approach(self, obs: np.ndarray, memory: Memory | None, wanted: np.ndarray) -> Memory:
-        """One step of one episode, with the safe action that is nearest to `wanted`."""
-        self.pilot.deadline.start()
-        seen = self._perceived(obs[None], [memory])
-        return self.pilot.plan(self.task, self._caution(), seen, [memory], wanted)[0]
-
-    def perceive(self, obs: np.ndarray, memories: Sequence[Memory | None]) -> tuple[np.ndarray, np.ndarray]:
-        """The model's states at the rows of `obs`, and its last residuals, newest first."""
-        k, known = self.disturbed, [memory for memory in memories if memory]
-        states = np.zeros((len(obs), len(self.task.model.state_scale)), self.observations.dtype)
-        history = np.zeros((len(obs), LAGS * k))
-        if known:
-            rows = np.flatnonzero(list(map(bool, memories))) if len(known) < len(obs) else slice(None)
-            before, actions, earlier = map(np.array, zip(*(memory[:3] for memory in known)))
-            states[rows] = self.task.model.step(before, actions)[:, :-2]
-            history[rows, :k], history[rows, k:] = obs[rows, :k] - states[rows, :k], earlier[:, :-k]
-            if not np.isfinite(states.sum()):
-                lost = ~np.isfinite(states).all(axis=1)
-                states[lost] = history[lost] = 0
-        states[:, : self.task.obs_size] = obs
-        return states, history
 
     def calibrate(self, obs: np.ndarray, actions: np.ndarray, next_obs: np.ndarray) -> None:
         """Measure the model's residuals on steps that it was not fitted to, given in order, one a row."""
-        size, state = self.task.obs_size, np.zeros(len(self.task.model.state_scale), self.observations.dtype)
         if not len(obs) == len(actions) == len(next_obs):
             raise ValueError("obs, actions and next_obs must have one row for each step")
-        after = np.empty(0)
+        model, flat, size = self.task.model, self.observations.flat, self.observations.size
+        state, after = np.zeros(len(model.state_scale), self.observations.dtype), np.empty(0)
         for row in range(len(obs)):
-            now = self.flat(obs[row], f"obs[{row}]")
+            now = flat(obs[row], f"obs[{row}]")
             follows = np.array_equal(now, after)
             state *= follows
-            state[:size], after = now, self.flat(next_obs[row], f"next_obs[{row}]")
+            state[:size], after = now, flat(next_obs[row], f"next_obs[{row}]")
             action = self.actions.flat(actions[row], f"actions[{row}]")
-            state = self.task.model.step(state[None], action[None])[0, :-2]
+            state = model.step(state[None], action[None])[0, :REWARD]
             residual = finite_vector(after - state[:size], size, f"residual {row}")
-            self.residuals.add(residual[: self.disturbed], follows)
-        self.refresh()
-
-    def refresh(self) -> None:
-        """Estimate the residuals' law and its inflation again, from the residuals logged so far."""
-        self._estimate(
-            self.residuals.state_dict() | {"scale": self.task.model.state_scale[: self.task.planned]}
-        )
-
-    def state_dict(self) -> dict[str, np.ndarray]:
-        counts = [self.counts[name] for name in COUNTED]
-        numbers = {"boost": np.array([self.calibration.boost]), "counts": np.array(counts)}
-        if self.task.value:
-            numbers |= {f"value.{name}": part for name, part in self.task.value._asdict().items()}
-        return self.residuals.state_dict() | numbers | {f"law.{k}": v for k, v in self._basis.items()}
-
-    def load_state_dict(self, arrays: dict[str, np.ndarray]) -> None:
-        self.residuals.load_state_dict(arrays)
-        if "value.values" in arrays:
-            self.task = replace(self.task, value=Value._make(arrays[f"value.{k}"] for k in Value._fields))
-        self.calibration.boost = float(arrays["boost"][0])
-        self.counts.clear()
-        self.counts.update(dict(zip(COUNTED, arrays["counts"].tolist())))
-        self._estimate({name: arrays[f"law.{name}"] for name in self._basis})
-
-    def _estimate(self, basis: dict[str, np.ndarray]) -> None:
-        # The residuals behind the law are kept, so that a checkpoint can rebuild it for another horizon.
-        self._basis = {name: value.copy() for name, value in basis.items()}
-        log = ResidualLog(self.disturbed)
-        log.load_state_dict(basis)
-        self.law = log.law(self.settings.horizon, basis["scale"], self.settings.anticipate)
-        self.calibration.conformal = conformal_alpha(self.law.scores, self.settings.risk)
-
-    def violates(self, memories: Sequence[Memory], next_states: np.ndarray) -> np.ndarray:
-        """Whether the step from each of `memories` broke a limit."""
-        states, actions = (np.array(part) for part in zip(*(memory[:2] for memory in memories)))
-        if callable(self.limits):
-            return broken_by(self.task.excess, states, actions, next_states, self.actions.bounds)
-        return self.task.excess(next_states, actions).max(axis=1, initial=0) > 0
+            self.noise.residuals.add(residual[: self.noise.size], follows)
+        self.noise.refresh()
 
     def _require_own(self, state: Any, count: int) -> None:
         """Compiled code would read past the end of another policy's plan."""
@@ -231,7 +147,7 @@ class DisturbanceFeedbackPolicy:
         if not isinstance(state, tuple | list) or not all(
             each is None
             or (
-                isinstance(each, Memory)
+                isinstance(each, ControllerState)
                 and (each.course.states.shape, each.course.gains.shape) == shapes
                 and each.course.units.shape == (self.limit_count,)
             )
@@ -240,18 +156,3 @@ class DisturbanceFeedbackPolicy:
             raise ValueError("state must be None, or what this policy's predict returned at the step before")
         if len(state) != count:
             raise ValueError(f"state is for {len(state)} observations, but {count} were given")
-
-    def _perceived(self, obs: np.ndarray, memories: Sequence[Memory | None]) -> Percept:
-        states, history = self.perceive(obs, memories)
-        berths = np.zeros(len(obs))
-        if self.settings.alpha is None and self.limit_count and self.settings.controller not in UNGUARDED:
-            berths += self.calibration.berth(None, False)
-            if known := {row: memory for row, memory in enumerate(memories) if memory}:
-                broken = self.violates(list(known.values()), states[list(known)]).tolist()
-                berths[list(known)] = [
-                    self.calibration.berth(memory.berth, was) for memory, was in zip(known.values(), broken)
-                ]
-        return Percept(states, history, berths)
-
-    def _caution(self) -> Caution:
-        return Caution(self.law, self.alpha, self.radius)

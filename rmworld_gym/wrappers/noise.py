@@ -6,9 +6,9 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rmworld_gym.adapters.declared import declared_limits
 from rmworld_gym.envs.limits import Limits
 from rmworld_gym.envs.noise import Noise, NoiseKind
-from rmworld_gym.wrappers.declared import declared_limits
 
 
 class AddNoise(gym.Wrapper, gym.utils.RecordConstructorArgs):
@@ -68,7 +68,7 @@ class AddLimits(gym.Wrapper, gym.utils.RecordConstructorArgs):
     Put it inside `AddNoise`, so that it judges the true state.
     """
 
-    keeps_steps = True
+    keeps_steps = declares_limits = True
 
     def __init__(self, env: gym.Env, low: ArrayLike = -np.inf, high: ArrayLike = np.inf):
         gym.utils.RecordConstructorArgs.__init__(self, low=low, high=high)

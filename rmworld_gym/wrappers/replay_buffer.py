@@ -6,8 +6,8 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer
 
+from rmworld_gym.adapters.spaces import Spaces
 from rmworld_gym.wrappers.admission import DecisionWeightedAdmission
-from rmworld_gym.wrappers.spaces import Spaces
 
 
 class AdmissionReplayBuffer(ReplayBuffer):
@@ -59,9 +59,9 @@ class AdmissionReplayBuffer(ReplayBuffer):
         admission = self.admission
         for i, info in enumerate(infos):
             cut = bool(info.get("TimeLimit.truncated", False))
-            seen = admission.flat(obs[i], f"the observation at step {admission.core.seen + 1}")
-            transition = admission.check(seen, action[i], reward[i], next_obs[i], done[i] and not cut, lane=i)
-            admission.offer(transition, cut, info)
+            seen, ended = admission.stream.flat(obs[i]), done[i] and not cut
+            transition = admission.stream.transition(seen, action[i], reward[i], next_obs[i], ended, cut, i)
+            admission.offer(transition, info)
         # SB3 samples from these arrays. Until something is admitted they hold the latest step.
         if not len(stored := admission.buffer):
             stored = stored.emptied()

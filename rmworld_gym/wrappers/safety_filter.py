@@ -6,9 +6,9 @@ from typing import Any, SupportsFloat
 import gymnasium as gym
 import numpy as np
 
-from rmworld_gym.planning.following import Memory
+from rmworld_gym.adapters.declared import require_steady_units
+from rmworld_gym.planning.state import ControllerState
 from rmworld_gym.threads import one_thread
-from rmworld_gym.wrappers.declared import require_steady_units
 from rmworld_gym.wrappers.feedback_policy import DisturbanceFeedbackPolicy
 
 UNCHANGED = 0.005  # a smaller correction than this share of the half range is the solver's rounding
@@ -41,34 +41,36 @@ class SafetyFilter(gym.Wrapper, gym.utils.RecordConstructorArgs):
             )
         self.guard = guard
         self._obs: Any = None
-        self._memory: Memory | None = None
+        self._state: ControllerState | None = None
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         obs, info = self.env.reset(seed=seed, options=options)
-        self._obs, self._memory = deepcopy(obs), None
+        self._obs, self._state = deepcopy(obs), None
         return obs, info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         if self._obs is None:
             raise gym.error.ResetNeeded("call reset() before step()")
-        safe, self._memory = filter_action(self.guard, self._obs, action, self._memory)
+        safe, self._state = filter_action(self.guard, self._obs, action, self._state)
         obs, reward, terminated, truncated, info = self.env.step(deepcopy(safe))
         self._obs = deepcopy(obs)
         intervened = not np.allclose(np.ravel(safe), np.ravel(action), rtol=1e-6, atol=0)
-        extra = {"filtered_action": safe, "intervened": intervened, "feasible": self._memory.course.feasible}
+        extra = {"filtered_action": safe, "intervened": intervened, "feasible": self._state.course.feasible}
         return obs, reward, terminated, truncated, info | extra
 
 
 def filter_action(
-    guard: DisturbanceFeedbackPolicy, obs: Any, action: Any, memory: Memory | None
-) -> tuple[np.ndarray, Memory]:
-    """The safe action nearest to `action`, and the memory to pass at the episode's next step."""
+    guard: DisturbanceFeedbackPolicy, obs: Any, action: Any, state: ControllerState | None
+) -> tuple[np.ndarray, ControllerState]:
+    """The safe action nearest to `action`, and the controller state to pass at the episode's next step."""
     low, high = guard.task.action_bounds
     wanted = guard.actions.flat(action, "the action").clip(low, high)
     with one_thread():
-        memory = guard.approach(guard.flat(obs), memory, wanted)
-    if memory.course.feasible and (np.abs(memory.action - wanted) <= UNCHANGED * (high - low) / 2).all():
-        memory = memory._replace(action=wanted)
-    return guard.actions.in_space(memory.action), memory
+        state = guard.controller.project(
+            guard.task, guard.observations.flat(obs, "the observation"), state, wanted
+        )
+    if state.course.feasible and (np.abs(state.action - wanted) <= UNCHANGED * (high - low) / 2).all():
+        state = state._replace(action=wanted)
+    return guard.actions.in_space(state.action), state

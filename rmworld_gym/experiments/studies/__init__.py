@@ -1,0 +1,1 @@
+"""Paired studies of several agents: their jobs, workers, statistics and reports."""

@@ -1,0 +1,157 @@
+"""From observations and controller states to new controller states, which hold the actions.
+
+It follows the last course where it may, and plans a new one otherwise. It trains nothing.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from rmworld_gym.control import ellipsoid_radius, step_radius
+from rmworld_gym.models.noise_model import NoiseModel
+from rmworld_gym.models.protocol import REWARD
+from rmworld_gym.models.residuals import LAGS
+from rmworld_gym.planning import schedule
+from rmworld_gym.planning.course import Situation, stacked, unstacked
+from rmworld_gym.planning.deadline import Deadline
+from rmworld_gym.planning.following import Follower
+from rmworld_gym.planning.objective import Objective
+from rmworld_gym.planning.optimiser import TrajectoryOptimiser
+from rmworld_gym.planning.settings import PolicySettings, envs_at_once
+from rmworld_gym.planning.state import ControllerState, Percept
+from rmworld_gym.planning.task import Task
+
+COUNTED = ("plans", "infeasible", "early", "cut")
+UNGUARDED = ("nominal", "shooting")
+
+Lasts = Sequence[ControllerState | None]
+"""Each episode's state from the step before, or None at its start."""
+
+
+class Controller:
+    """`task` fixes the model and the limits. That of each call may add a bonus, a value or an actor."""
+
+    def __init__(self, task: Task, noise: NoiseModel, settings: PolicySettings, limit_count: int, seed: int):
+        self._task, self._noise, self._settings, self._seed = task, noise, settings, seed
+        self._guarded = 0 if settings.controller in UNGUARDED else limit_count
+        self._together = envs_at_once(
+            settings, len(task.model.state_scale), task.planned, task.action_bounds.shape[1]
+        )
+        self.follower, self._deadline = Follower(task, settings), Deadline(settings.deadline)
+        self.counts: Counter[str] = Counter()
+        """How many `plans` were made, how many were `infeasible`, made `early`, or `cut` by the deadline."""
+
+    @property
+    def radius(self) -> float:
+        """The standard deviations that plans keep from each limit, inflation included."""
+        if not self._guarded:
+            return 0.0
+        risk, noise = self._settings.risk, self._noise
+        if self._settings.radius == "step":
+            return step_radius(risk, self._guarded) * noise.alpha**0.5
+        return ellipsoid_radius(risk, noise.distribution.factor.shape[2]) * noise.alpha**0.5
+
+    def step(self, task: Task, obs: np.ndarray, lasts: Lasts) -> list[ControllerState]:
+        """One step of several episodes, a row of `obs` each. Those that need a plan are planned together."""
+        self._deadline.start()
+        seen, noise = self._perceive(obs, lasts), self._noise
+        advised: dict[int, ControllerState] = {}
+        if easy := {
+            row: last
+            for row, last in enumerate(lasts)
+            if last and self.follower.may(last, noise.distribution)
+        }:
+            followed = self.follower.step(list(easy.values()), seen.only(list(easy)), noise.alpha)
+            advised = {row: state for row, state in zip(easy, followed) if state}
+            self.counts["early"] += len(easy) - len(advised)
+        waiting = [row for row in range(len(lasts)) if row not in advised]
+        for alike in ([row for row in waiting if lasts[row]], [row for row in waiting if not lasts[row]]):
+            for first in range(0, len(alike), self._together):
+                rows = alike[first : first + self._together]
+                advised.update(zip(rows, self._plan(task, seen.only(rows), [lasts[row] for row in rows])))
+        return [advised[row] for row in range(len(lasts))]
+
+    def project(
+        self, task: Task, obs: np.ndarray, last: ControllerState | None, wanted: np.ndarray
+    ) -> ControllerState:
+        """One step of one episode, with the safe action that is nearest to `wanted`."""
+        self._deadline.start()
+        return self._plan(task, self._perceive(obs[None], [last]), [last], wanted)[0]
+
+    def estimate(self, obs: np.ndarray, lasts: Lasts) -> tuple[np.ndarray, np.ndarray]:
+        """The model's states at the rows of `obs`, and its last residuals, newest first."""
+        k, known, model = self._noise.size, [last for last in lasts if last], self._task.model
+        states, history = (
+            np.zeros((len(obs), len(model.state_scale)), obs.dtype),
+            np.zeros((len(obs), LAGS * k)),
+        )
+        if known:
+            rows = np.flatnonzero(list(map(bool, lasts))) if len(known) < len(obs) else slice(None)
+            before, actions, earlier = map(
+                np.array, zip(*((last.state, last.action, last.history) for last in known))
+            )
+            states[rows] = model.step(before, actions)[:, :REWARD]
+            history[rows, :k], history[rows, k:] = obs[rows, :k] - states[rows, :k], earlier[:, :-k]
+            if not np.isfinite(states.sum()):
+                lost = ~np.isfinite(states).all(axis=1)
+                states[lost] = history[lost] = 0
+        states[:, : self._task.obs_size] = obs
+        return states, history
+
+    def residual(self, last: ControllerState, next_obs: np.ndarray) -> np.ndarray:
+        """What the model got wrong about the step that `last` took."""
+        return self.estimate(next_obs[None], [last])[1][0, : self._noise.size]
+
+    def state_dict(self) -> dict[str, np.ndarray]:
+        return {"counts": np.array([self.counts[name] for name in COUNTED])}
+
+    def load_state_dict(self, arrays: dict[str, np.ndarray]) -> None:
+        self.counts.clear()
+        self.counts.update(dict(zip(COUNTED, arrays["counts"].tolist())))
+
+    def _perceive(self, obs: np.ndarray, lasts: Lasts) -> Percept:
+        (states, history), back_offs, noise = self.estimate(obs, lasts), np.zeros(len(obs)), self._noise
+        if noise.adapts and self._guarded:
+            back_offs += noise.back_off(None, False)
+            if known := {row: last for row, last in enumerate(lasts) if last}:
+                before, actions = map(np.array, zip(*((last.state, last.action) for last in known.values())))
+                broken = self._task.broken(before, actions, states[list(known)]).tolist()
+                back_offs[list(known)] = [
+                    noise.back_off(last.back_off, was) for last, was in zip(known.values(), broken)
+                ]
+        return Percept(states, history, back_offs)
+
+    def _plan(
+        self, task: Task, seen: Percept, lasts: Lasts, wanted: np.ndarray | None = None
+    ) -> list[ControllerState]:
+        """New courses for episodes that all have a last state, or all have none."""
+        settings, noise, radius, count = self._settings, self._noise.distribution, self.radius, len(lasts)
+        steps = [last.steps + 1 if last else 0 for last in lasts]
+        elapsed = np.array([last.age + 1 if last else 1 for last in lasts])
+        waits = np.array([last.shooting_wait if last else 0 for last in lasts]) - elapsed
+        earlier = stacked([last.course for last in lasts if last]) if lasts[0] else None
+        # Seeded by the situation, so that evaluation draws nothing from training's generator.
+        marks = seen.states.view(np.uint32).sum(axis=1).tolist()
+        seeds = np.array([[self._seed] * count, steps, marks], object).T
+        forecasts = seen.history @ noise.forecast.reshape(-1, seen.history.shape[1]).T
+        situation = Situation(
+            seen.states, forecasts.reshape(count, settings.horizon, -1), seen.back_offs, seeds
+        )
+        factor = noise.factor if radius > 0 or (settings.replan_every or 1) > 1 else None
+        deadline = self._deadline if earlier else self._deadline.lifted()  # a first step has no plan to keep
+        optimiser = TrajectoryOptimiser(
+            Objective(task, settings.horizon), settings, situation, factor, radius, deadline
+        )
+        courses, waits = schedule.plan(optimiser, earlier, elapsed, waits)
+        if wanted is not None:
+            courses = optimiser.project(courses, wanted)
+        self.counts["plans"] += count
+        self.counts["infeasible"] += count - int(np.count_nonzero(courses.feasible))
+        self.counts["cut"] += count * deadline.cut
+        return [
+            ControllerState(state, course.actions[0], history, back_off, step, course, noise, wait)
+            for state, history, back_off, step, course, wait in zip(
+                *seen, steps, unstacked(courses), waits.tolist()
+            )
+        ]
