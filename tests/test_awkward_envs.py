@@ -266,7 +266,7 @@ def haste(obs, action):
     ],
 )
 def test_a_pickled_agent_goes_on_exactly_as_the_original(env, settings):
-    agent = WorldModelAgent(env, **settings).learn(30)
+    agent = WorldModelAgent(env, verbose=1, **settings).learn(30)
     twin = pickle.loads(pickle.dumps(agent))
     obs = gym.make(env).reset(seed=0)[0]
     np.testing.assert_array_equal(*(each.learn(20).predict(obs)[0] for each in (agent, twin)))

@@ -162,7 +162,8 @@ class Actions:
         low, high = self.bounds
         if self.discrete:
             return self.drawn(rng) if rng.random() < share else vector
-        return rng.normal(vector, share * (high - low) / 2).clip(low, high).astype(np.float32)
+        noisy = vector + share * (high - low) / 2 * rng.standard_normal(len(vector))
+        return np.minimum(np.maximum(noisy, low), high).astype(np.float32)
 
     def drawn(self, rng: np.random.Generator, *count: int) -> np.ndarray:
         """Uniformly random actions, flat."""

@@ -50,6 +50,10 @@ class Sb3Model(ABC):
     def num_timesteps(self) -> int:
         return self.collector.stream.count - self._uncounted_steps
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A logger's open files cannot be pickled, and the clock would make equal agents differ."""
+        return vars(self) | {"logger": Logger(None, []), "_has_own_logger": False, "start_time": 0}
+
     def set_logger(self, logger: Logger) -> None:
         self.logger, self._has_own_logger = logger, True
 

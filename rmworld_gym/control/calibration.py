@@ -10,7 +10,7 @@ from rmworld_gym.control.risk import step_radius
 AIM = 0.5  # share of the risk that adaptation aims at, so that a finite run stays under the whole
 RATE = 0.04  # rise of log alpha for each step that breaks a limit
 MOST_BOOST = math.log(4)
-BACK_OFF = 0.01  # extra room for each violation in an episode, in spreads of a limit
+BACK_OFF = 0.01  # extra room for each violation in an episode, in scales of a limit
 MOST_BACK_OFF = 0.1
 LEARNED_BACK_OFF = 0.04  # for each unit of the boost, at the start of an episode
 CAUTION = 1.5  # factor on the largest score when there are no residuals at all

@@ -16,7 +16,7 @@ def bootstrap(inputs: np.ndarray, targets: np.ndarray, asked: np.ndarray) -> np.
     rng, count = np.random.default_rng(len(inputs)), len(inputs)
     everything = np.vstack([inputs, asked])
     scaled = torch.tensor((everything - everything.mean(0)) / (everything.std(0) + 1e-9), dtype=torch.float32)
-    centre, spread = (targets.mean(), targets.std() or 1.0) if count else (0.0, 1.0)
+    centre, scale = (targets.mean(), targets.std() or 1.0) if count else (0.0, 1.0)
     sizes = (inputs.shape[1], WIDTH, WIDTH, 1)
     layers = [Dense.random(rng, (MEMBERS, a, b), a**-0.5, 0.3) for a, b in pairwise(sizes)]
 
@@ -24,7 +24,7 @@ def bootstrap(inputs: np.ndarray, targets: np.ndarray, asked: np.ndarray) -> np.
         return forward(layers, values, nn.functional.silu)[..., 0]
 
     if count:
-        wanted = torch.tensor((targets - centre) / spread, dtype=torch.float32)
+        wanted = torch.tensor((targets - centre) / scale, dtype=torch.float32)
         resampled = rng.integers(count, size=(MEMBERS, count))
         rows = torch.from_numpy(resampled[:, rng.integers(count, size=(UPDATES, min(BATCH, 2 * count)))])
         parameters = parameters_of(layers)
@@ -36,4 +36,4 @@ def bootstrap(inputs: np.ndarray, targets: np.ndarray, asked: np.ndarray) -> np.
 
         descend(parameters, gradients, UPDATES, RATE)
     with torch.no_grad():
-        return centre + spread * predict(scaled[count:].expand(MEMBERS, -1, -1)).numpy()
+        return centre + scale * predict(scaled[count:].expand(MEMBERS, -1, -1)).numpy()

@@ -194,8 +194,8 @@ class MlpModel:
         self._can_end = bool(buffer["terminated"].any())
 
     def _scaled(self, observations: np.ndarray) -> np.ndarray:
-        centre, spread = self._inputs[:, : self.obs_size]
-        return (observations - centre) / spread
+        centre, scale = self._inputs[:, : self.obs_size]
+        return (observations - centre) / scale
 
     def _gradients(self, buffer: Buffer, rng: np.random.Generator, updates: int, prior: float) -> Gradients:
         inputs, targets = self._tensors(buffer)
@@ -237,8 +237,8 @@ class MlpModel:
 
     def _tensors(self, buffer: Buffer) -> tuple[torch.Tensor, torch.Tensor]:
         """The scaled observations and actions, and the scaled targets followed by the flag of ending."""
-        centre, spread = np.delete(self._inputs, np.arange(self.memory_size) + self.obs_size, axis=1)
-        inputs = ((np.hstack([buffer["obs"], buffer["action"]]) - centre) / spread).astype(np.float32)
+        centre, scale = np.delete(self._inputs, np.arange(self.memory_size) + self.obs_size, axis=1)
+        inputs = ((np.hstack([buffer["obs"], buffer["action"]]) - centre) / scale).astype(np.float32)
         targets = (self._raw_targets(buffer, slice(None)) - self._targets[0]) / self._targets[1]
         targets = np.column_stack([targets, buffer["terminated"]])
         return torch.from_numpy(inputs).to(self._device), torch.from_numpy(targets).to(self._device)

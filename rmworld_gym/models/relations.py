@@ -10,7 +10,7 @@ principal axes of the data. Quadratic ones minimise value^2 / |gradient|^2 (Taub
 import numpy as np
 from scipy import linalg
 
-TOLERANCE = 1e-4  # distance of the data from an identity, in spreads; float32 rounding stays below it
+TOLERANCE = 1e-4  # distance of the data from an identity, in state scales; float32 rounding stays below it
 EVIDENCE = 2  # distinct points needed for each free coefficient
 MOST_AXES = 24  # past which only linear identities are sought
 MOST_POINTS, FARTHEST = 2000, 300

@@ -16,7 +16,7 @@ from rmworld_gym.planning.course import Course
 from rmworld_gym.planning.objective import Objective
 from rmworld_gym.planning.task import Task, Trajectory
 
-SPACING = 0.05  # of the differences, as a share of each state's spread and each action's half range
+SPACING = 0.05  # of the differences, as a share of each state's scale and each action's half range
 ACTION_DAMPING, STATE_DAMPING = 0.05, 0.01  # cost of a full-size deviation, in reward scales
 ONE_CHOICE = 100.0  # and of a choice's shares not summing to 1, or the plan would take all that help
 MANY_INPUTS, STRIDE = 16, 4  # from so many states and actions, curvature is measured on every so many steps

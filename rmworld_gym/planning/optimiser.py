@@ -121,8 +121,10 @@ class TrajectoryOptimiser:
                         plan.states[:-1],
                     )
                     spread[row] = limits.slopes[row] @ plan.covariances
-            deviations = np.sqrt(np.maximum(np.einsum("btpd,btpd->btp", spread, limits.slopes), 0))
-            margins = np.where(limits.movable, self.radius * deviations, -np.inf) + back_offs
+            margins = courses.margins
+            if margins.size:
+                deviations = np.sqrt(np.maximum(np.einsum("btpd,btpd->btp", spread, limits.slopes), 0))
+                margins = np.where(limits.movable, self.radius * deviations, -np.inf) + back_offs
             pushes = (moves - (gains @ drifts)[..., 0]).swapaxes(0, 1)[:, :, None]
             tried = np.array(
                 courses.actions.swapaxes(0, 1)[:, :, None] + STEP_LENGTHS * pushes, np.float32, order="C"

@@ -27,8 +27,10 @@ def plan(
     due = (waits <= 0) | only_shooting
     due &= due.any() and optimiser.deadline.allows("shoot", "refine")
 
-    courses = _among(due, optimiser, optimiser.start(last, elapsed), partial(_shoot, passes=passes))
-    waits = np.where(due, np.where(courses.progress > WORTHWHILE, 0, WAIT), waits)
+    courses = optimiser.start(last, elapsed)
+    if due.any():
+        courses = _among(due, optimiser, courses, partial(_shoot, passes=passes))
+        waits = np.where(due, np.where(courses.progress > WORTHWHILE, 0, WAIT), waits)
     courses = _among(~due, optimiser, courses, TrajectoryOptimiser.roll_on)
     if not only_shooting:
         courses, solved = _refine(optimiser, courses, passes)

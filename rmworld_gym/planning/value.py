@@ -20,7 +20,7 @@ DISCOUNT = 0.99
 LANDMARKS, POOL = 192, 2000  # chosen from at most so many states
 PLANS, STEPS = 12, 20  # from each landmark
 SWEEPS = 30
-FLAT = 0.15  # the state's effect on the reward, in its spreads, under which a plan has nothing to climb
+FLAT = 0.15  # the state's effect on the reward, in its scales, under which a plan has nothing to climb
 
 
 class Value(NamedTuple):
