@@ -36,7 +36,7 @@ RUNS = {  # env, its arguments, envs side by side, steps, settings
     "discrete": ("CartPole-v1", {}, 1, 400, {}),
     "mountain car": ("MountainCarContinuous-v0", {}, 1, 1200, {}),
     "reacher": ("Reacher-v5", {}, 1, 400, {}),
-    "cheetah, handed over": ("HalfCheetah-v5", {}, 1, 1300, {}),
+    "cheetah": ("HalfCheetah-v5", {}, 1, 1300, {}),
     "GRU": (PENDULUM, {"sensor_noise": 0.02}, 1, 300, {"model": "gru"}),
     "ensemble-UCB": (PENDULUM, {}, 1, 100, {"acquisition": "ensemble-ucb", "admit_fraction": 0.5}),
     "UAVs": (UAV, {}, 1, 100, {}),

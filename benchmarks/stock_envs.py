@@ -21,8 +21,7 @@ TARGETS = {  # return, within steps, and episodes in an evaluation
     "Reacher-v5": (-5, 2000, 20),
     "MountainCarContinuous-v0": (90, 3000, 3),
 }
-UNTUNED = {"Acrobot-v1": (-100, 3000, 3), "Hopper-v5": (1000, 3000, 3)}
-LARGE = {"HalfCheetah-v5": (4800, 35_000, 1)}
+UNTUNED = {"Acrobot-v1": (-100, 3000, 3)}
 PPO, SAC = Contestant("ppo", steps=150_000, eval_every=4096), Contestant("sac", steps=30_000, eval_every=500)
 PLAIN_PPO = replace(PPO, name="ppo, defaults", settings={"zoo": "default"})
 DQN = Contestant("dqn", steps=50_000, eval_every=2000)
@@ -38,13 +37,12 @@ RIVALS = {
 
 
 def run(env, contestants, workers, stop):
-    threshold, _, episodes = (TARGETS | UNTUNED | LARGE)[env]
-    seeds = 3 if env in LARGE else 5
+    threshold, _, episodes = (TARGETS | UNTUNED)[env]
     study = Study(
         env,
         contestants,
         episodes=episodes,
-        seeds=seeds,
+        seeds=5,
         evaluation_seed=0,
         threshold=threshold,
         stop_at_threshold=stop,
@@ -56,16 +54,16 @@ def run(env, contestants, workers, stop):
 
 
 def main(
-    envs: tyro.conf.Positional[tuple[str, ...]] = (*TARGETS, *UNTUNED, *LARGE),
+    envs: tyro.conf.Positional[tuple[str, ...]] = (*TARGETS, *UNTUNED),
     workers: int = 2,
     rivals: tuple[str, ...] = ("ppo", "ppo, defaults", "sac", "dqn"),
 ):
     for env in envs:
-        budget = (TARGETS | UNTUNED | LARGE)[env][1]
+        budget = (TARGETS | UNTUNED)[env][1]
         ours = Contestant(
             "world-model",
             steps=budget * (5 if env in TARGETS else 1),
-            eval_every=budget // (7 if env in LARGE else 1),
+            eval_every=budget,
         )
         frames = [run(env, [ours], workers, stop=False)]
         print(

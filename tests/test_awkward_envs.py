@@ -218,7 +218,7 @@ def test_only_the_agents_own_actions_count_against_its_plans(clean, own, tmp_pat
     assert (agent.policy.alpha > before) == own
 
 
-def test_another_controllers_steps_do_not_hand_over_to_the_actor():
+def test_another_controllers_steps_are_not_held_against_the_plans():
     env, rng = puck(), np.random.default_rng(0)
     agent, (obs, _) = WorldModelAgent(env, horizon=8), env.reset(seed=0)
     for step in range(800):
@@ -226,7 +226,7 @@ def test_another_controllers_steps_do_not_hand_over_to_the_actor():
         after, reward, terminated, truncated, _ = env.step(action)
         agent.observe(obs, action, max(reward, -4), after, terminated, truncated)
         obs = env.reset()[0] if truncated else after
-    assert not agent.diagnostics()["actor"] and not len(agent.value_learner.handover.state_dict()["audits"])
+    assert not agent.diagnostics()["actor"] and agent.policy.task.guidance.policy
 
 
 def test_exploration_scales_the_first_random_actions_and_zero_needs_a_fitted_model(clean, tmp_path):

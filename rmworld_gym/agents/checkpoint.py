@@ -33,10 +33,11 @@ UNREADABLE = (
 # How the names of arrays began in format 1, and how they begin now. The first match counts.
 RENAMED = {
     "policy/counts": "controller/counts",
-    "policy/value.": "value/",
+    "policy/value.": "search/",
     "policy/law.": "noise/basis.",
     "policy/": "noise/",
-    "explorer/": "value/",
+    "handover/": "value/",
+    "explorer/": "search/",
     "admission/focus": "admission/targets",
 }
 

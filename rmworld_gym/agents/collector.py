@@ -11,7 +11,6 @@ from rmworld_gym.adapters.env_watch import EnvWatch
 from rmworld_gym.adapters.referee import Referee
 from rmworld_gym.adapters.stream import Stream
 from rmworld_gym.adapters.sub_envs import RawStep, SubEnvs
-from rmworld_gym.agents.handover import Audit
 from rmworld_gym.models.buffer import Transition
 from rmworld_gym.models.noise_model import Track
 from rmworld_gym.planning.state import ControllerState
@@ -31,7 +30,6 @@ class Episode:
     violations: int = 0
     controller_state: ControllerState | None = None
     track: Track = field(default_factory=Track)
-    audit: Audit = field(default_factory=Audit)
 
 
 class Step(NamedTuple):

@@ -84,6 +84,15 @@ class Saved:
             saved["limits"] = Limits.tightest([Limits(**groups["limits"]), usable_limits(single)])
         return saved | changes
 
+    def had_limits(self, limits: object) -> bool:
+        """Whether it was saved with `limits`. A function is taken to be the same, if it had one."""
+        if callable(limits):
+            return "limits" in self.description["own_parts"]
+        box = limits._asdict() if isinstance(limits, Limits) else {}
+        stored = self._groups.get("limits", {})
+        same = box.keys() == stored.keys() and all(np.array_equal(box[side], stored[side]) for side in box)
+        return same and "limits" not in self.description["own_parts"]
+
     def fill(self, parts: Mapping[str, Stored], scenario: Scenario | None) -> None:
         if (learned := self.description.get("scenario")) and not (scenario and scenario.shares_map(learned)):
             raise ValueError(f"{self._path} was learned for other users, or another area, height or channel")

@@ -16,7 +16,7 @@ class AgentSettings(PolicySettings, AdmissionSettings, NetworkSettings):
     exploration: float = within(1.0, 0, 10)
     """How much training seeks what the model is unsure of, and dithers its actions; both fade."""
     actor: Literal["auto", "never", "always"] = "auto"
-    """Whether a learned policy acts for the planner; auto if plans keep failing, and never under limits."""
+    """How far plans rely on the learned policy; auto is as far as they lose to it in the ensemble."""
 
     @classmethod
     def of(cls, given: dict[str, Any]) -> "AgentSettings":

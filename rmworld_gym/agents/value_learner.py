@@ -1,81 +1,144 @@
-"""Improves the value and the actor on imagined rollouts. It never acts."""
+"""Improves the value and the policy on imagined rollouts, and measures how far they count. It never acts."""
 
-from dataclasses import replace
+from dataclasses import astuple, dataclass
 
 import numpy as np
 
 from rmworld_gym.acquisition.selector import LabelSelector
-from rmworld_gym.agents.exploration import CURIOUS, Explorer
-from rmworld_gym.agents.handover import Audit, Handover
-from rmworld_gym.models.protocol import WorldModel
+from rmworld_gym.agents import reliance
+from rmworld_gym.agents.actor_critic import DISCOUNT
+from rmworld_gym.agents.former_actor import taught_by_former_actor
+from rmworld_gym.agents.imagination import Imagination
+from rmworld_gym.agents.search import Search
+from rmworld_gym.interrupts import uninterrupted
+from rmworld_gym.models.ensemble import recent
+from rmworld_gym.models.shapes import require_shapes
 from rmworld_gym.planning.state import ControllerState
 from rmworld_gym.planning.task import Guidance, Task
-from rmworld_gym.planning.value import Value, flatness, imagine
+
+SPELL, LONGEST = 128, 2048  # the fewest and the most updates at a time; full effort is one for each step
+FITTING = 0.6  # updates of the ensemble for each of those
+FULL_EFFORT = 1 / 3  # the reliance that calls for it; and the effort at first, without any
+PROBING = 1000  # steps after which that effort has fallen by half
+AUDIT_EVERY = 8  # steps
+
+
+@dataclass
+class Progress:
+    practised: float = 0
+    """The step of the last spell."""
+    reliance: float = 0
+    accuracy: float = 0
+    """The share of the variance of imagined returns that the value explains."""
+    audits: float = 0
+    losses: float = 0
 
 
 class ValueLearner:
-    def __init__(
-        self,
-        task: Task,
-        model: WorldModel,
-        selector: LabelSelector,
-        explorer: Explorer,
-        handover: Handover,
-        seed: int,
-    ):
-        self._task, self._model, self._selector, self._seed = task, model, selector, seed
-        self._explorer, self.handover = explorer, handover
-        self._value: Value | None = None
-        self._searching, self._valued_fits = False, 0
+    """`mode` is the agent's setting `actor`."""
 
-    @property
-    def guidance(self) -> Guidance:
-        """For acting well. Until a reward is found, the value is that of curiosity, and is left out."""
-        actor = self.handover.actor
-        return Guidance(None if actor or self._searching else self._value, actor)
+    def __init__(self, task: Task, selector: LabelSelector, search: Search, mode: str, seed: int):
+        self._task, self._selector, self._search, self._mode, self._seed = task, selector, search, mode, seed
+        self.forget()
 
-    def exploring(self, task: Task, curious: bool) -> Task:
-        """`task` as training plans for it: with the value of the search, and if `curious` with its bonus."""
-        bonus = self._explorer.bonus(self._selector.seen, self._searching) if curious else None
-        value = self._value if self._searching else task.value
-        return replace(task, bonus=bonus, value=value) if bonus or value is not task.value else task
+    def forget(self) -> None:
+        """Start again, as for another reward."""
+        self._imagination: Imagination | None = None
+        self._progress, self._margins = Progress(), np.empty((2, 0))  # and their units
+        self._publish()
+
+    def policy_noise(self, state: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        assert self._imagination is not None
+        return (self._imagination.policy(state[None], rng) - self._imagination.policy(state[None]))[0]
 
     def improve(self) -> Guidance:
         """Do whatever the model's last fit and the steps so far have made due."""
-        self.revalue()
-        self.handover.practise(self._selector.seen)
+        if self._search.revalue():
+            self._publish()
+        steps = max(self._selector.seen, self._selector.labels)
+        effort = min(max(self._reliance / FULL_EFFORT, FULL_EFFORT / (1 + steps / PROBING)), 1)
+        earned = (steps - self._progress.practised) * effort
+        if earned >= SPELL and len(self._selector.buffer) > 1 and self._wanted:
+            self._practise(steps, int(min(earned, LONGEST)))
         return self.guidance
 
-    def revalue(self) -> None:
-        """After each refit, value what lies past the horizon, if the reward within it shows no way.
-
-        Where it does show one, or falls are the danger, so coarse a value misleads more than it helps.
-        """
-        buffer, task, fits = self._selector.buffer, self._task, self._model.fits
-        steps = max(self._selector.seen, self._selector.labels)
-        if self._valued_fits == fits or steps < CURIOUS or not len(buffer) or self.handover.actor:
+    def audit(self, task: Task, state: ControllerState) -> None:
+        """Show a step on which the agent followed its own plan."""
+        progress, course = self._progress, state.course
+        if self._selector.seen % AUDIT_EVERY or not self._selector.takes_queries:
             return
-        states = np.pad(buffer["obs"], [(0, 0), (0, task.planned - task.obs_size)])
-        mostly, wholly = flatness(task, states, buffer["action"])
-        self._searching = mostly and wholly and not buffer["terminated"].any()
-        self._valued_fits, self._value = fits, None
-        if mostly and task.ending.haven is None:
-            rng, bonus = (
-                np.random.default_rng([self._seed, fits, 2]),
-                self._explorer.bonus(steps, self._searching),
-            )
-            self._value = imagine(replace(task, bonus=bonus), states, rng)
-
-    def audit(self, audit: Audit, state: ControllerState, steps: int) -> None:
-        """Show an action of the agent's own. Plans that heed curiosity or a value promise no plain reward."""
-        if self._value is None and steps >= CURIOUS:
-            self.handover.audit(audit, state)
+        if course.plan is not None:
+            now = np.array([np.maximum(course.margins[:2].max(axis=0), 0), course.units])
+            self._margins = self._margins + (now - self._margins) / 16 if self._margins.size else now
+        if self.guidance.policy and self._imagination and self._mode == "auto":
+            progress.audits += 1
+            progress.losses += reliance.loses(task, self._imagination, course, progress.accuracy)
+            if progress.audits * AUDIT_EVERY >= SPELL:
+                progress.reliance = reliance.adapted(progress.reliance, progress.losses, progress.audits)
+                progress.audits = progress.losses = 0
+                self._publish()
 
     def state_dict(self) -> dict[str, np.ndarray]:
-        value = self._value._asdict() if self._value and not self.handover.actor else {}
-        return value | {"counts": np.array([self._searching, self._valued_fits], np.int64)}
+        learned = self._imagination.learner.state_dict() if self._imagination else {}
+        return learned | {"progress": np.array(astuple(self._progress), float), "margins": self._margins}
 
     def load_state_dict(self, arrays: dict[str, np.ndarray]) -> None:
-        searching, self._valued_fits = arrays.get("counts", np.zeros(2, np.int64)).tolist()
-        self._searching = bool(searching)
-        self._value = Value._make(arrays[name] for name in Value._fields) if "values" in arrays else None
+        if "progress" in arrays:
+            self._progress, self._margins = Progress(*arrays["progress"].tolist()), arrays["margins"]
+            limits = self._task.excess(self._task.model.state_scale[None], self._task.action_bounds[:1])
+            if self._margins.shape[1] not in (0, limits.shape[1]):
+                self.free_plans()
+        if "averaged" in arrays:
+            self._imagination = Imagination(self._task, self._seed)
+            require_shapes(arrays, own := self._imagination.learner.state_dict(), free=())
+            for name, value in own.items():
+                value[:] = arrays[name]
+        elif "weight0" in arrays and self._task.limits is None:
+            self._imagination = taught_by_former_actor(arrays, self._task, self._selector.buffer, self._seed)
+            self._progress.reliance = 1.0
+        self._publish()
+
+    def free_plans(self) -> None:
+        """Let plans leave the policy again, as for limits that it has not learned."""
+        self._progress.reliance, self._margins = 0.0, np.empty((2, 0))
+        self._publish()
+
+    @uninterrupted()
+    def _practise(self, steps: int, updates: int) -> None:
+        task, rng = self._task, np.random.default_rng([self._seed, steps, 5])
+        # A policy from format 1 comes without a value, and an untrained value would spoil it.
+        valued = bool(self._progress.practised or not self._imagination)
+        imagination = self._imagination = self._imagination or Imagination(task, self._seed)
+        margins = self._margins if self._margins.size else self._first_margins()
+        labels, learner = imagination.labels(task, self._selector.buffer, margins), imagination.learner
+        imagination.ensemble.fit(labels, task.model.state_scale, int(FITTING * updates), rng)
+        learner.rescale(labels.rewards, labels.ended)
+        seen = imagination.ensemble.scaled(labels.states)
+        learner.improve(seen, updates, rng, policy_too=valued)
+        starts = seen[recent(len(seen), 32, rng)]
+        returns = learner.returns(starts, rng)
+        unexplained = np.var(returns - learner.value(starts)) / (returns.var() + 1e-30)
+        self._progress.practised, self._progress.accuracy = steps, float(np.clip(1 - unexplained, 0, 1))
+        self._publish()
+
+    @property
+    def _wanted(self) -> bool:
+        """Where rewards are sparse, the learned value misleads plans that the coarse one would lead well."""
+        sparse = self._search.active or self._search.value
+        return self._mode == "always" or (self._mode == "auto" and not sparse)
+
+    @property
+    def _reliance(self) -> float:
+        return 1.0 if self._mode == "always" else self._progress.reliance
+
+    def _first_margins(self) -> np.ndarray:
+        buffer = self._selector.buffer
+        spread = self._task.excess(buffer["obs"], buffer["action"]).std(axis=0)
+        return np.array([0 * spread, np.where(spread > 0, spread, 1)])
+
+    def _publish(self) -> None:
+        self.guidance = Guidance(landmarks=self._search.value)
+        if (imagination := self._imagination) and self._wanted:
+            relied = self._reliance
+            share = max(self._progress.accuracy * relied**0.5, relied)
+            self.guidance = Guidance(imagination.policy, relied, imagination.value, share, DISCOUNT)

@@ -18,10 +18,10 @@ from rmworld_gym.adapters.sub_envs import RawStep, sub_envs_of
 from rmworld_gym.agents import saving
 from rmworld_gym.agents.collector import Collector, Episode, Step
 from rmworld_gym.agents.exploration import Explorer
-from rmworld_gym.agents.handover import Handover
 from rmworld_gym.agents.model_choice import choose_model
 from rmworld_gym.agents.queries import Queries
 from rmworld_gym.agents.sb3_model import Sb3Model
+from rmworld_gym.agents.search import Search
 from rmworld_gym.agents.settings import AgentSettings
 from rmworld_gym.agents.value_learner import ValueLearner
 from rmworld_gym.interrupts import uninterrupted
@@ -95,10 +95,8 @@ class WorldModelAgent(Sb3Model):
         self.selector, self.queries = intake.selector, Queries(source, envs.single, intake, seed)
         self.selector.use_reward(policy.task.reward)
         self.explorer = Explorer(self.model, policy.actions, exploration, seed)
-        handover = Handover(policy.task, policy.noise, self.selector.buffer, self.settings.actor, seed)
-        self.value_learner = ValueLearner(
-            policy.task, self.model, self.selector, self.explorer, handover, seed
-        )
+        self.search = Search(policy.task, self.model, self.selector, self.explorer, seed)
+        self.value_learner = ValueLearner(policy.task, self.selector, self.search, self.settings.actor, seed)
         collector = Collector(envs, intake.stream, Referee(envs.single, policy.limits), seed)
         super().__init__(collector, verbose, tensorboard_log, stats_window_size)
         self._advised: tuple[ControllerState, ...] = ()  # by the last call of `predict`
@@ -141,27 +139,29 @@ class WorldModelAgent(Sb3Model):
     def _act(self, episodes: dict[int, Episode]) -> dict[int, Any]:
         """Each env's action: the planned one, with exploration noise."""
         self._plan(list(episodes.values()))
-        actions, actor = {}, self.policy.task.actor
+        actions = {}
         for index, episode in episodes.items():
             assert episode.controller_state is not None
-            episode.controller_state = self.explorer.dithered(
-                episode.controller_state, actor, self.selector.seen, index
-            )
+            episode.controller_state = self._dithered(episode.controller_state, index)
             actions[index] = self.policy.actions.in_space(episode.controller_state.action)
         return actions
+
+    def _dithered(self, state: ControllerState, env_index: int | None = None) -> ControllerState:
+        noise, reliance = self.value_learner.policy_noise, self.policy.task.guidance.reliance
+        return self.explorer.dithered(state, noise, reliance, self.selector.seen, env_index)
 
     def _plan(self, episodes: list[Episode]) -> None:
         """Move each controller state on by a step, and show the selector where the plans lead."""
         if not episodes:
             return
-        task = self.value_learner.exploring(self.policy.task, curious=True)
+        task = self.search.exploring(self.policy.task, curious=True)
         obs, lasts = np.array([each.obs for each in episodes]), [each.controller_state for each in episodes]
         for episode, state in zip(episodes, self.policy.controller.step(task, obs, lasts)):
             episode.controller_state = state
             if self.model.fits:
                 self.selector.note_plan(self.policy.task, state.course.path)
                 if state.course.feasible:
-                    episode.track.promised = self.settings.horizon
+                    episode.track.promised = len(state.course.actions)
 
     def _calibrate(self, step: Step, own: bool) -> None:
         """Hold the model and the plans against a step, before the model learns from it.
@@ -171,9 +171,9 @@ class WorldModelAgent(Sb3Model):
         episode, state, noise = step.episode, step.episode.controller_state, self.policy.noise
         assert state is not None
         if own:
-            self.value_learner.audit(episode.audit, state, self.selector.seen)
+            self.value_learner.audit(self.policy.task, state)
         else:
-            episode.track.promised = episode.audit.steps = 0
+            episode.track.promised = 0
         if self.selector.holds_out() and self.model.fits:
             residual = self.policy.controller.residual(state, step.transition.next_obs)
             noise.add(residual, step.transition.step, episode.track)
@@ -222,8 +222,7 @@ class WorldModelAgent(Sb3Model):
                 self.queries.spend(budget, self.policy.task, self.policy.settings)
             finally:
                 self.policy.noise.refresh()  # the model's scales have changed
-            self.value_learner.revalue()
-        self.policy.follow(self.value_learner.guidance)
+            self.policy.follow(self.value_learner.improve())
         return self
 
     def predict(
@@ -238,10 +237,10 @@ class WorldModelAgent(Sb3Model):
         With `deterministic=False` they carry the exploration noise that `learn` would add.
         """
         policy = self.policy
-        task = policy.task if deterministic else self.value_learner.exploring(policy.task, curious=False)
+        task = policy.task if deterministic else self.search.exploring(policy.task, curious=False)
         actions, state = policy.predict(observation, state, episode_start, task=task)
         if not deterministic:
-            state = tuple(self.explorer.dithered(each, task.actor, self.selector.seen) for each in state)
+            state = tuple(map(self._dithered, state))
             actions = policy.actions.in_space(np.array([each.action for each in state])).reshape(
                 actions.shape
             )
@@ -265,10 +264,11 @@ class WorldModelAgent(Sb3Model):
         return self.selector.query_cost
 
     def diagnostics(self) -> dict[str, float]:
-        """The counts of plans, the inflation, the cost of probes, and whether the actor has taken over."""
+        """The counts of plans, the inflation, the cost of probes, and how far the policy and value count."""
         counts = {name: float(self.policy.counts[name]) for name in COUNTED}
-        actor = float(bool(self.policy.task.actor))
-        return counts | {"alpha": self.policy.alpha, "query_cost": self.query_cost, "actor": actor}
+        guidance = self.policy.task.guidance
+        shares = {"actor": guidance.reliance, "value_share": guidance.value_share}
+        return counts | {"alpha": self.policy.alpha, "query_cost": self.query_cost} | shares
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the settings, model, buffer and calibration to a zip, atomically."""
@@ -301,8 +301,10 @@ class WorldModelAgent(Sb3Model):
             stream.count, stream.clocks[0] = agent.selector.seen, saved.description["clock"]
             if agent.selector.use_reward(agent.policy.task.reward):
                 agent.model.fit(agent.selector.buffer)
-                agent.value_learner.handover.dismiss()
-                agent.value_learner.revalue()
+                agent.search.revalue()
+                agent.value_learner.forget()
+            elif not saved.had_limits(agent.policy.limits):
+                agent.value_learner.free_plans()
         agent.policy.follow(agent.value_learner.guidance)
         return agent
 
@@ -314,6 +316,6 @@ class WorldModelAgent(Sb3Model):
             "noise": self.policy.noise,
             "controller": self.policy.controller,
             "queries": self.queries,
+            "search": self.search,
             "value": self.value_learner,
-            "handover": self.value_learner.handover,
         }

@@ -63,7 +63,7 @@ def plot_plan(
     By default it is the plan that first comes about as near to a limit as any does.
     """
     controls = [step.state[0] for step in play(policy, env, seed, MOST_FRAMES)]
-    size, horizon = policy.noise.size, policy.settings.horizon
+    size, horizon = policy.noise.size, len(controls[0].course.actions)
     happened = np.array([np.append(control.state[:size], control.action) for control in controls])
     if at is None:
         paths = [control.course.path.states for control in controls]

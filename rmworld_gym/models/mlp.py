@@ -22,7 +22,7 @@ from rmworld_gym.models.head import BayesianHead, Head
 from rmworld_gym.models.layers import descend, training_device
 from rmworld_gym.models.outputs import Outputs
 from rmworld_gym.models.protocol import Ending
-from rmworld_gym.models.settings import NetworkSettings
+from rmworld_gym.models.settings import NetworkSettings, default_width
 from rmworld_gym.models.shapes import require_shapes
 from rmworld_gym.models.sketched_head import SketchedHead
 
@@ -38,7 +38,7 @@ STRAIGHTNESS = 0.004  # the weight of a prior toward a linear model, in labels
 MOST_CORRELATION = 0.95
 REACH = 2  # predictions may pass the range of the data by this many times its width
 HOPE = 0.15  # and rewards may pass the best seen by this share of theirs
-FEW_INPUTS = 6  # past which training takes more updates, and past twice which the network is wider
+FEW_INPUTS = 6  # past which training takes more updates
 REWARD_WEIGHT = 8.0  # the most by which the reward's loss is raised, so that many outputs do not drown it
 NEVER = -30.0  # the logit of ending, until an episode has been seen to end
 BIAS = -1  # the row of the readout that belongs to the constant feature
@@ -63,7 +63,7 @@ class MlpModel:
         self._device, (low, high) = training_device(settings.device), action_bounds
         n = obs_size + self.memory_size
         bulk = max((obs_size + len(low)) / FEW_INPUTS, 1)
-        width = settings.width or min(32 * round(max(bulk, 2)), 256)
+        width = settings.width or default_width(obs_size + len(low))
         self._updates = settings.updates * min(bulk**2.5, 8)
         self._reward_weight = min(bulk**3, REWARD_WEIGHT)
         self.outputs = Outputs.of(obs_size)
@@ -113,7 +113,7 @@ class MlpModel:
         """Retrain the backbone, then rebuild the posterior from all labels, since the features changed."""
         self._rescale(buffer)
         self._doubt = DOUBT / len(buffer)
-        updates = round(self._updates * min(max(len(buffer) / BATCH, 1) ** 0.5, 8))
+        updates = round(self._updates * min(max(len(buffer) / BATCH, 1) ** 0.5, 4))
         rng = np.random.default_rng([self._seed, self.fits])
         gradients = self._gradients(buffer, rng, updates, scarce * STRAIGHTNESS / len(buffer))
         try:

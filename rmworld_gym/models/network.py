@@ -3,28 +3,17 @@
 import numpy as np
 from numba import float32
 
-from rmworld_gym.compiled import compiler
+from rmworld_gym.models.dense import kernel, logistic
 from rmworld_gym.models.protocol import END, REWARD
 
 STEEPNESS = 40.0  # fall of the logit of ending, for each state scale inside the fence
 
-kernel = compiler(fastmath={"reassoc", "contract", "nsz", "arcp"})
-
 
 @kernel
 def _silu_in_place(values: np.ndarray) -> None:
-    # exp(-x) as a polynomial raised to the 16th power: numba cannot vectorise the library's exp.
     flat = values.reshape(values.size)
     for i in range(len(flat)):
-        x = flat[i]
-        y = min(max(x * float32(-1 / 16), float32(-1.1)), float32(1.1))
-        e = float32(1 / 120) + y * float32(1 / 720)
-        e = float32(1 / 6) + y * (float32(1 / 24) + y * e)
-        e = float32(1) + y * (float32(1) + y * (float32(0.5) + y * e))
-        e *= e
-        e *= e
-        e *= e
-        flat[i] = x / (float32(1) + e * e)
+        flat[i] *= logistic(flat[i])
 
 
 @kernel

@@ -21,3 +21,7 @@ class NetworkSettings:
 
     def __post_init__(self) -> None:
         check_settings(self)
+
+
+def default_width(inputs: int) -> int:
+    return min(32 * round(max(inputs / 6, 2)), 256)

@@ -5,6 +5,7 @@ It follows the last course where it may, and plans a new one otherwise. It train
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from rmworld_gym.models.noise_model import NoiseModel
 from rmworld_gym.models.protocol import REWARD
 from rmworld_gym.models.residuals import LAGS
 from rmworld_gym.planning import schedule
-from rmworld_gym.planning.course import Situation, stacked, unstacked
+from rmworld_gym.planning.course import Situation, resized, stacked, unstacked
 from rmworld_gym.planning.deadline import Deadline
 from rmworld_gym.planning.following import Follower
 from rmworld_gym.planning.objective import Objective
@@ -30,7 +31,7 @@ Lasts = Sequence[ControllerState | None]
 
 
 class Controller:
-    """`task` fixes the model and the limits. That of each call may add a bonus, a value or an actor."""
+    """`task` fixes the model and the limits. That of each call may add a bonus or guidance."""
 
     def __init__(self, task: Task, noise: NoiseModel, settings: PolicySettings, limit_count: int, seed: int):
         self._task, self._noise, self._settings, self._seed = task, noise, settings, seed
@@ -77,6 +78,8 @@ class Controller:
     ) -> ControllerState:
         """One step of one episode, with the safe action that is nearest to `wanted`."""
         self._deadline.start()
+        # Another's actions have not learned the limits, so they need the whole horizon.
+        task = replace(task, guidance=task.guidance._replace(reliance=0.0))
         return self._plan(task, self._perceive(obs[None], [last]), [last], wanted)[0]
 
     def estimate(self, obs: np.ndarray, lasts: Lasts) -> tuple[np.ndarray, np.ndarray]:
@@ -130,18 +133,18 @@ class Controller:
         steps = [last.steps + 1 if last else 0 for last in lasts]
         elapsed = np.array([last.age + 1 if last else 1 for last in lasts])
         waits = np.array([last.shooting_wait if last else 0 for last in lasts]) - elapsed
-        earlier = stacked([last.course for last in lasts if last]) if lasts[0] else None
+        horizon = task.guidance.horizon(settings.horizon)
+        earlier = stacked([resized(last.course, horizon) for last in lasts if last]) if lasts[0] else None
         # Seeded by the situation, so that evaluation draws nothing from training's generator.
         marks = seen.states.view(np.uint32).sum(axis=1).tolist()
         seeds = np.array([[self._seed] * count, steps, marks], object).T
-        forecasts = seen.history @ noise.forecast.reshape(-1, seen.history.shape[1]).T
-        situation = Situation(
-            seen.states, forecasts.reshape(count, settings.horizon, -1), seen.back_offs, seeds
-        )
-        factor = noise.factor if radius > 0 or (settings.replan_every or 1) > 1 else None
+        forecasts = seen.history @ noise.forecast[:horizon].reshape(-1, seen.history.shape[1]).T
+        situation = Situation(seen.states, forecasts.reshape(count, horizon, -1), seen.back_offs, seeds)
+        needed = radius > 0 or (settings.replan_every or 1) > 1
+        factor = noise.factor[:horizon, :, : horizon * len(noise.whitener)] if needed else None
         deadline = self._deadline if earlier else self._deadline.lifted()  # a first step has no plan to keep
         optimiser = TrajectoryOptimiser(
-            Objective(task, settings.horizon), settings, situation, factor, radius, deadline
+            Objective(task, horizon), settings, situation, factor, radius, deadline
         )
         courses, waits = schedule.plan(optimiser, earlier, elapsed, waits)
         if wanted is not None:

@@ -88,3 +88,16 @@ def shifted(courses: Course, steps: np.ndarray) -> Course:
         actions=courses.actions[acting],
         gains=courses.gains[acting],
     )
+
+
+def resized(course: Course, horizon: int) -> Course:
+    """One env's course, cut short or with its last step repeated."""
+    if (N := len(course.actions)) == horizon:
+        return course
+    steps, acting = np.minimum(np.arange(horizon + 1), N), np.minimum(np.arange(horizon), N - 1)
+    return course._replace(
+        states=course.states[steps],
+        actions=course.actions[acting],
+        gains=course.gains[acting],
+        margins=course.margins[np.append(acting, N)],
+    )

@@ -29,10 +29,10 @@ class Follower:
         if last.noise is not noise or course.loss == np.inf or not course.feasible:
             return False
         if settings.replan_every:
-            return last.age + 1 < settings.replan_every
+            return last.age + 1 < min(settings.replan_every, len(course.actions))
         settled = course.plan is not None and course.progress < SETTLED and not course.ends
         # Counting from the episode's start makes envs that run side by side plan at the same steps.
-        return bool(settled and (last.steps + 1) % SPAN and last.age + 1 < settings.horizon // 2)
+        return bool(settled and (last.steps + 1) % SPAN and last.age + 1 < len(course.actions) // 2)
 
     def step(
         self, lasts: Sequence[ControllerState], seen: Percept, alpha: float

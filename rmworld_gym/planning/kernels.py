@@ -10,13 +10,22 @@ kernel = compiler(fastmath={"reassoc", "contract", "nsz", "arcp"})
 
 
 @kernel
-def advance(
+def record(t: int, outcome: Array, outcomes: Array, states: Array, forecast: Array) -> None:
+    """Keep step t, and add the residuals of `forecast`. That has a row for each env, as in `steer`."""
+    (candidates, n), planned = states.shape[1:], forecast.shape[2]
+    for c in range(candidates):
+        env = c // (candidates // len(forecast))
+        for j in range(n + 2):
+            outcomes[t, c, j] = outcome[c, j]
+        for j in range(n):
+            states[t + 1, c, j] = outcome[c, j] + (forecast[env, t, j] if j < planned else 0.0)
+
+
+@kernel
+def steer(
     t: int,
-    outcome: Array,
-    outcomes: Array,
     states: Array,
     actions: Array,
-    forecast: Array,
     reference: Array,
     gains: Array,
     steered: int,
@@ -24,21 +33,15 @@ def advance(
     edges: Array,
     owed: Array,
 ) -> None:
-    """Record step t - 1, then steer the actions at t of each env's first `steered` candidates.
+    """Add feedback to the actions at t of each env's first `steered` candidates, and make all actions valid.
 
-    `forecast`, `reference` and `gains` have a row for each env, and the candidates come env by env.
+    `reference` and `gains` have a row for each env, and the candidates come env by env.
     What rounding to a discrete choice leaves over is `owed` to the next step, so that on average the
     choices follow the continuous plan (sum-up rounding).
     """
-    (candidates, n), planned = states.shape[1:], gains.shape[3]
+    candidates, planned = states.shape[1], gains.shape[3]
     each = candidates // len(gains)
-    for c in range(candidates if t else 0):
-        env = c // each
-        for j in range(n + 2):
-            outcomes[t - 1, c, j] = outcome[c, j]
-        for j in range(n):
-            states[t, c, j] = outcome[c, j] + (forecast[env, t - 1, j] if j < planned else 0.0)
-    for c in range(candidates if t < len(actions) else 0):
+    for c in range(candidates):
         env = c // each
         for i in range(actions.shape[2] if c - env * each < steered else 0):
             action = actions[t, c, i]

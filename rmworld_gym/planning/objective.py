@@ -9,8 +9,8 @@ import numpy as np
 
 from rmworld_gym.models.protocol import END, REWARD
 from rmworld_gym.planning import kernels
+from rmworld_gym.planning.landmarks import DISCOUNT
 from rmworld_gym.planning.task import Task
-from rmworld_gym.planning.value import DISCOUNT
 
 TAIL = 5.0  # the last reward counts for this many steps, in place of what lies past the horizon
 PRICE = 300.0  # of a unit of room at a limit, past which the limit counts as impossible to meet
@@ -20,6 +20,7 @@ TERMINAL_COST = 60.0  # of ending in motion, when the plan touches a limit
 HOMESICK = 10.0  # of ending a plan far from the haven, where an episode's end is a loss
 ROOM = 2.0  # squared distance past which that cost levels off
 SLOW = 0.04  # squared change a step, past which that cost levels off
+FIRMEST = 3.0  # cost of leaving the policy, past which the reward counts less instead
 NEAR = 0.25  # distance from the limits at which it has fallen to 1 / e
 
 
@@ -42,7 +43,9 @@ class Objective:
     def __init__(self, task: Task, horizon: int, reference: ReferenceAction | None = None):
         self.task, self.wanted = task, None if reference is None else reference.action
         scale, (low, high) = task.model.reward_scale, task.action_bounds
-        self.weights = (DISCOUNT if task.value else 1.0) ** np.arange(horizon)
+        guidance = task.guidance
+        discount = DISCOUNT if guidance.landmarks else 1 - guidance.value_share * (1 - guidance.discount)
+        self.weights = discount ** np.arange(horizon) / (1 + guidance.insistence / FIRMEST)
         self.weights[-1] *= TAIL
         self.price, self.penalty = PRICE * scale, PENALTY * scale
         self.max_price = (
@@ -50,6 +53,7 @@ class Objective:
         )
         self.insistence = (reference.insistence if reference else 0) * scale * (2 / (high - low)) ** 2
         self._terminal_cost = TERMINAL_COST * scale * (task.structure is None and task.limits is not None)
+        self._terminal_cost *= 1 - guidance.reliance
         self._per_square = task.model.state_scale[: task.obs_size] ** -2.0
 
     def tracking(self, reference: ReferenceAction) -> "Objective":
@@ -71,11 +75,13 @@ class Objective:
         """Add to the reward of a plan's `last` outcomes (B, n + 2) what follows if the episode goes on."""
         task = self.task
         beyond = (TAIL - 1) * task.usual_reward(last)
-        if task.value:
-            beyond += DISCOUNT * task.value.at(last[:, :REWARD])
+        if task.guidance.landmarks:
+            beyond += DISCOUNT * task.guidance.landmarks(last[:, :REWARD])
         if task.ending.haven is not None:  # a fall can be sealed long before any plan shows it
             distance = (last[:, : task.obs_size] - task.ending.haven) ** 2 @ self._per_square
             beyond -= HOMESICK * task.model.reward_scale * ROOM * np.log1p(distance / ROOM)
+        if task.guidance.value_share and (value := task.guidance.value):
+            beyond += task.guidance.value_share * (task.guidance.discount * value(last[:, :REWARD]) - beyond)
         last[:, REWARD] = (last[:, REWARD] + (1 - last[:, END]) * beyond) / TAIL
 
     def losses(

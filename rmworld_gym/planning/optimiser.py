@@ -11,14 +11,14 @@ import numpy as np
 
 from rmworld_gym.control import FeedbackProblem, Plan, solve
 from rmworld_gym.control.riccati import Feedback
-from rmworld_gym.models.protocol import END, REWARD
+from rmworld_gym.models.protocol import END
 from rmworld_gym.planning.course import Course, Situation, shifted, taken
 from rmworld_gym.planning.deadline import Deadline
 from rmworld_gym.planning.linearise import linearise, linearise_limits
 from rmworld_gym.planning.objective import Objective, ReferenceAction, nearness
 from rmworld_gym.planning.settings import PolicySettings
 from rmworld_gym.planning.shooting import sample_plans
-from rmworld_gym.planning.task import ArrayFunction, Trajectory
+from rmworld_gym.planning.task import Trajectory
 
 GAINS: dict[str, Feedback] = {"lqr-tube": "lqr", "open-tube": "none"}
 
@@ -27,7 +27,7 @@ STEP_LENGTHS = np.array([1, 0.6, 0.3, 0.1, 0.03, 0], np.float32)[:, None]
 # the task cannot bear, the later ones let it give way.
 INSISTENCES = (1e4, 3.0, 0.3)
 MAX_ITERATIONS = 12  # of the solver; the next round starts from where it stopped
-FEW_CHOICES = 4  # past which the convex step keeps the last round's margins
+FEW_ACTIONS = 4  # or choices, past which the convex step keeps the last round's margins
 HUGE = 1e30  # stands in for an infinite loss, in differences
 
 
@@ -52,12 +52,20 @@ class TrajectoryOptimiser:
         return courses._replace(nearness=nearness(courses.clearance), progress=np.zeros(len(elapsed)))
 
     def roll_on(self, courses: Course) -> Course:
-        """The same plans under their feedback, from the present states."""
-        return self._best(courses, courses.actions.swapaxes(0, 1)[:, :, None].copy(), steered=1)
+        """The same plans under their feedback, from the present states; or the policy's, if it is better."""
+        led, last = int(self.objective.task.guidance.reliance > 0), courses.actions.swapaxes(0, 1)
+        plans = np.zeros((*last.shape[:2], 1 + led, last.shape[2]), last.dtype)
+        plans[:, :, 0] = last
+        return self._best(courses, plans, steered=1, led=led)
+
+    def propose(self, courses: Course) -> Course:
+        """The policy's own rollouts."""
+        plans = np.zeros_like(courses.actions.swapaxes(0, 1)[:, :, None], order="C")
+        return self._best(courses._replace(plan=np.full(len(courses.loss), None)), plans, steered=0, led=1)
 
     def shoot(self, courses: Course, fresh: int, rngs: list[np.random.Generator]) -> Course:
-        """The best of random plans: variations of the present ones, and `fresh` unrelated ones."""
-        task, count = self.objective.task, self.settings.candidates
+        """The best of random plans: variations of the present ones and the policy's, and `fresh` others."""
+        task, count, guidance = self.objective.task, self.settings.candidates, self.objective.task.guidance
         with self.deadline.timing("shoot"):
             plans = sample_plans(courses.actions, task.action_bounds, count, fresh, rngs)
             if structure := task.structure:
@@ -65,21 +73,16 @@ class TrajectoryOptimiser:
                     plans[:, row, count // 4 :] = structure.propose(
                         self.situation.state[row], courses.actions[row], count - count // 4, rng
                     )
-            return self._best(courses, plans, steered=count // 4)
+            if led := 1 + int(guidance.reliance * count / 2) if guidance.policy else 0:
+                offsets = plans[:, :, :led] - plans[:, :, :1]
+                plans[:, :, -led:] = offsets / np.sqrt(1 + guidance.insistence)
+            return self._best(courses, plans, steered=count // 4, led=led)
 
     def at_haven(self, courses: Course) -> Course:
         """Courses that rest at the haven. Refining them gives its regulator."""
         task, homes = self.objective.task, self.situation.state.copy()
         homes[:, : task.obs_size] = task.ending.haven
         return self._resting_at(homes)._replace(nearness=courses.nearness)
-
-    def act_out(self, actor: ArrayFunction) -> Course:
-        courses, step = self._resting_at(self.situation.state), self.objective.task.model.step
-        for t in range(self.settings.horizon):
-            states = np.nan_to_num(courses.states[:, t])
-            courses.actions[:, t] = actions = actor(states)
-            courses.states[:, t + 1] = step(states, actions)[:, :REWARD]
-        return courses
 
     def project(self, course: Course, wanted: np.ndarray) -> Course:
         """Move the first action of one env's course toward `wanted`, as far as the limits allow."""
@@ -104,8 +107,8 @@ class TrajectoryOptimiser:
             limits = linearise_limits(self.objective.task, courses.path)
             back_offs = (self.situation.back_off[:, None] * limits.units)[:, None]
             kept, radius = back_offs, self.radius
-            if radius and self.objective.task.edges[-1] > FEW_CHOICES:
-                # Every choice sits at a bound, and optimising the gains is cubic in such bounds.
+            if radius and courses.actions.shape[2] > FEW_ACTIONS and not self.objective.task.structure:
+                # Many of them sit at a bound, and optimising the gains is cubic in such bounds.
                 kept, radius = np.maximum(courses.margins, back_offs), 0.0
             wider = limits._replace(values=limits.values + kept)
             problems = linearise(self.objective, courses, wider, self.factor, radius)
@@ -145,11 +148,13 @@ class TrajectoryOptimiser:
                 return replace(plan, **{name: getattr(exact, name) for name in shared})
         return plan
 
-    def _best(self, courses: Course, plans: np.ndarray, steered: int, incumbent: int = 0) -> Course:
+    def _best(
+        self, courses: Course, plans: np.ndarray, steered: int, led: int = 0, incumbent: int = 0
+    ) -> Course:
         """Roll `plans` (N, B, C, m) out, and keep each env's best. Progress counts from `incumbent`."""
         task, (N, B, C, m) = self.objective.task, plans.shape
         plans, (start, forecast, _, _) = plans.reshape(N, B * C, m), self.situation
-        states, outcomes = task.roll_out(start.repeat(C, axis=0), plans, forecast, courses.path, steered)
+        states, outcomes = task.roll_out(start.repeat(C, axis=0), plans, forecast, courses.path, steered, led)
         excess = task.excess(states, np.concatenate([plans, plans[-1:]]))
         losses, clearances = self.objective.losses(
             states, plans, outcomes, excess, courses.margins, courses.units, courses.nearness
@@ -170,7 +175,7 @@ class TrajectoryOptimiser:
         )
 
     def _resting_at(self, states: np.ndarray) -> Course:
-        task, N, B = self.objective.task, self.settings.horizon, len(states)
+        task, N, B = self.objective.task, len(self.objective.weights), len(states)
         middle = task.action_bounds.mean(axis=0)
         path = Trajectory(
             states[:, None].repeat(N + 1, axis=1),

@@ -20,8 +20,8 @@ def plan(
 ) -> tuple[Course, np.ndarray]:
     """Plan `elapsed` steps after `last`. `waits` are the steps until each env is due to shoot."""
     task, settings = optimiser.objective.task, optimiser.settings
-    if task.actor:
-        return optimiser.act_out(task.actor), 0 * waits
+    if task.guidance.reliance == 1 and task.limits is None:
+        return optimiser.propose(optimiser.start(last, elapsed)), waits
     only_shooting = settings.controller == "shooting"
     passes = FIRST_PASSES if last is None or only_shooting else 1
     due = (waits <= 0) | only_shooting
@@ -39,8 +39,8 @@ def plan(
             courses, replaced = _retreat(optimiser, courses, falling, passes)
             waits = waits * ~replaced
 
-    # Only steady searching finds the broad, low hills of a bonus or a value, or a structure's proposals.
-    searching = task.bonus or task.value or task.structure
+    # Only steady searching finds the broad, low hills of a bonus or of landmarks, or a structure's proposals.
+    searching = task.bonus or task.guidance.landmarks or task.structure
     progress = courses.progress / elapsed + (np.inf if searching else 0)
     settled = (progress < SETTLED) & (settings.replan_every is None)
     waits = np.where(settled, np.where(due, LONG_WAIT, waits), np.minimum(waits, WAIT))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,19 +11,31 @@ from rmworld_gym.planning import kernels
 
 ArrayFunction = Callable[..., np.ndarray]
 NO_ENDING = Ending()
-
-
-class TerminalValue(Protocol):
-    def at(self, states: np.ndarray) -> np.ndarray:
-        """The discounted reward to come after each of `states`."""
-        ...
+SHORTEST = 3  # horizon, of plans that rely wholly on the policy
 
 
 class Guidance(NamedTuple):
-    """What the value learner gives the controller, for the fields of `Task` with the same names."""
+    """What the value learner gives the controller. The functions take batches of states."""
 
-    value: TerminalValue | None = None
-    actor: ArrayFunction | None = None
+    policy: ArrayFunction | None = None
+    """Proposes plans."""
+    reliance: float = 0.0
+    """From 0, where plans are free, to 1, where they leave the policy only to keep a limit."""
+    value: ArrayFunction | None = None
+    """The discounted reward to come."""
+    value_share: float = 0.0
+    """How far it replaces the plain guess of what follows a plan, from 0 to 1."""
+    discount: float = 1.0
+    landmarks: ArrayFunction | None = None
+    """A coarse value, for sparse rewards."""
+
+    @property
+    def insistence(self) -> float:
+        """The cost of leaving the policy's action by its half range, in reward scales."""
+        return (10 ** (4 * self.reliance) - 1) / 10
+
+    def horizon(self, longest: int) -> int:
+        return min(round(longest ** (1 - self.reliance) * SHORTEST**self.reliance), longest)
 
 
 class Trajectory(NamedTuple):
@@ -53,10 +65,7 @@ class Task:
     """(states, actions) -> (B,), added to the reward."""
     structure: Structured | None = None
     """The model again, if it is structured."""
-    value: TerminalValue | None = None
-    """The discounted reward to come after a plan's last state."""
-    actor: ArrayFunction | None = None
-    """A policy from states to actions, whose rollout then stands in for a plan."""
+    guidance: Guidance = field(default_factory=Guidance)
     edges: np.ndarray = field(default_factory=lambda: np.zeros(1, np.int64))
     """The action's entries from edges[i] to edges[i + 1] are a one-hot choice."""
     limits_see_action: bool = False
@@ -93,11 +102,18 @@ class Task:
         return self.excess(next_states, actions).max(axis=1, initial=0) > 0
 
     def roll_out(
-        self, start: np.ndarray, actions: np.ndarray, forecast: np.ndarray, guide: Trajectory, steered: int
+        self,
+        start: np.ndarray,
+        actions: np.ndarray,
+        forecast: np.ndarray,
+        guide: Trajectory,
+        steered: int,
+        led: int = 0,
     ) -> tuple[np.ndarray, np.ndarray]:
         """States (N + 1, C, n) and outcomes (N, C, n + 2) of C plans, under the residuals `forecast`.
 
-        The first `steered` plans also follow the guide's feedback. `actions` becomes what was applied.
+        The first `steered` plans also follow the guide's feedback, and the last `led` are offsets to the
+        policy's actions. `actions` becomes what was applied.
         If `forecast` and `guide` have a row for each of several envs, the plans are shared out in order.
         """
         N, candidates, _ = actions.shape
@@ -106,23 +122,16 @@ class Task:
         states[0] = start
         if forecast.ndim == 2:
             forecast, guide = forecast[None], Trajectory._make(part[None] for part in guide)
-        outcome, step, advance = outcomes[0], self.model.step, kernels.advance
-        rest = (
-            outcomes,
-            states,
-            actions,
-            np.ascontiguousarray(forecast),
-            np.ascontiguousarray(guide.states),
-            np.ascontiguousarray(guide.gains),
-            steered,
-            self.action_bounds,
-            self.edges,
-            np.zeros((candidates, self.edges[-1]), np.float32),
-        )
+        step, policy = self.model.step, self.guidance.policy
+        forecast, reference, gains = map(np.ascontiguousarray, (forecast, guide.states, guide.gains))
+        owed = np.zeros((candidates, self.edges[-1]), np.float32)
+        steering = states, actions, reference, gains, steered, self.action_bounds, self.edges, owed
+        rows = np.arange(candidates).reshape(len(forecast), -1)[:, -led:].ravel()
         for t in range(N):
-            advance(t, outcome, *rest)
-            outcome = step(states[t], actions[t])
-        advance(N, outcome, *rest)
+            if led and policy:
+                actions[t, rows] += policy(states[t, rows])
+            kernels.steer(t, *steering)
+            kernels.record(t, step(states[t], actions[t]), outcomes, states, forecast)
         self._fill_in_known(_rows(states[:-1]), _rows(actions), _rows(outcomes))
         return states, outcomes
 
@@ -132,13 +141,22 @@ class Task:
                 outcomes[:, column] = known(
                     states[:, : self.obs_size], actions, outcomes[:, : self.obs_size]
                 )[:, 0]
-        if self.bonus is not None:
-            outcomes[:, REWARD] += self.bonus(states, actions)
-        elif self.reward is None and getattr(self.model, "indifferent", False):
+        outcomes[:, REWARD] += self.added_reward(states, actions)
+
+    def added_reward(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray | float:
+        """What plans earn beside the env's reward: any bonus, less the cost of leaving the policy."""
+        added = self.bonus(states, actions) if self.bonus else 0.0
+        if self.guidance.reliance and self.guidance.policy:
+            added -= self.guidance.insistence * self._distance(actions, self.guidance.policy(states))
+        elif not (self.bonus or self.reward) and getattr(self.model, "indifferent", False):
             # Every safe plan then earns the same, and the one with the least effort is wanted.
-            low, high = self.action_bounds
-            effort = np.square((2 * actions - low - high) / (high - low)).sum(axis=1)
-            outcomes[:, REWARD] -= self.model.reward_scale * effort
+            added -= self._distance(actions, self.action_bounds.mean(axis=0))
+        return added
+
+    def _distance(self, actions: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """Squared, at one reward scale for a half range."""
+        low, high = self.action_bounds
+        return self.model.reward_scale * np.square(2 * (actions - others) / (high - low)).sum(axis=1)
 
 
 def broken_by(

@@ -17,8 +17,8 @@ from rmworld_gym.adapters.declared import require_steady_units
 from rmworld_gym.adapters.spaces import Actions, Observations, observation_size, precision
 from rmworld_gym.adapters.stream import Stream
 from rmworld_gym.interrupts import uninterrupted
+from rmworld_gym.models.bootstrap import bootstrap
 from rmworld_gym.models.buffer import Buffer, Transition
-from rmworld_gym.models.ensemble import bootstrap
 from rmworld_gym.models.links import LinkModel
 from rmworld_gym.models.mlp import MlpModel
 from rmworld_gym.models.protocol import Sampling, WorldModel

@@ -90,9 +90,9 @@ class DisturbanceFeedbackPolicy:
         return self.controller.radius
 
     def follow(self, guidance: Guidance) -> None:
-        """Plan with this value or actor from now on. Nothing else changes `task`."""
-        if guidance.value is not self.task.value or guidance.actor is not self.task.actor:
-            self.task = replace(self.task, **guidance._asdict())
+        """Plan with this policy and value from now on. Nothing else changes `task`."""
+        if guidance is not self.task.guidance:
+            self.task = replace(self.task, guidance=guidance)
 
     def predict(
         self,
@@ -143,12 +143,12 @@ class DisturbanceFeedbackPolicy:
     def _require_own(self, state: Any, count: int) -> None:
         """Compiled code would read past the end of another policy's plan."""
         N, task = self.settings.horizon, self.task
-        shapes = (N + 1, len(task.model.state_scale)), (N, task.action_bounds.shape[1], task.planned)
+        shapes = N, len(task.model.state_scale), task.action_bounds.shape[1], task.planned
         if not isinstance(state, tuple | list) or not all(
             each is None
             or (
                 isinstance(each, ControllerState)
-                and (each.course.states.shape, each.course.gains.shape) == shapes
+                and (len(each.noise.factor), len(each.state), *each.course.gains.shape[1:]) == shapes
                 and each.course.units.shape == (self.limit_count,)
             )
             for each in state

@@ -70,8 +70,8 @@ class Results:
     @cached_property
     def tidy(self) -> pd.DataFrame:
         """contestant, seed, measure, value."""
-        long = self.measures.set_index(RUN).melt(var_name="measure", ignore_index=False)
-        return long.dropna().reset_index()
+        long = self.measures.set_index(RUN).melt(var_name="measure", value_name=" ", ignore_index=False)
+        return long.rename(columns={" ": "value"}).dropna().reset_index()  # a measure may be called "value"
 
     @cached_property
     def curves(self) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""What a state is worth past the horizon, from imagined rollouts.
+"""A coarse value of states, from imagined rollouts.
 
 Landmarks are spread over the states seen. From each, the model plays a few random plans, and
 
@@ -23,7 +23,7 @@ SWEEPS = 30
 FLAT = 0.15  # the state's effect on the reward, in its scales, under which a plan has nothing to climb
 
 
-class Value(NamedTuple):
+class LandmarkValue(NamedTuple):
     landmarks: np.ndarray
     """(L, n), from `origin` and in `units`."""
     origin: np.ndarray
@@ -56,13 +56,13 @@ def flatness(task: Task, seen: np.ndarray, taken: np.ndarray) -> tuple[bool, boo
     return bool(np.ptp(np.quantile(rewards, [0.25, 0.75])) < FLAT), bool(rewards.std() < FLAT)
 
 
-def imagine(task: Task, seen: np.ndarray, rng: np.random.Generator) -> Value:
+def imagine(task: Task, seen: np.ndarray, rng: np.random.Generator) -> LandmarkValue:
     """The value of the task's reward, bonus included, around the states `seen`."""
     scale = task.model.state_scale.astype(np.float32)
     seen = seen[rng.permutation(len(seen))[:POOL]]
     rows, gap = _spread_out(seen / scale, LANDMARKS)
     starts, origin, units = seen[rows], seen.mean(axis=0), np.float32(gap) * scale
-    value = Value((starts - origin) / units, origin, units, np.zeros(len(rows), np.float32))
+    value = LandmarkValue((starts - origin) / units, origin, units, np.zeros(len(rows), np.float32))
 
     middle = np.tile(task.action_bounds.mean(axis=0), (STEPS, 1))
     plans = np.tile(sample_plans(middle[None], task.action_bounds, PLANS, 0, [rng])[:, 0], (1, len(rows), 1))

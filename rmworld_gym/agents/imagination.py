@@ -1,0 +1,82 @@
+"""The ensemble, the policy and the value, in the units of the env and behind the planner's interfaces."""
+
+import numpy as np
+
+from rmworld_gym.agents.actor_critic import ActorCritic
+from rmworld_gym.models.buffer import Buffer
+from rmworld_gym.models.ensemble import GOING_ON, REWARD, Ensemble, Labels
+from rmworld_gym.models.protocol import Dynamics
+from rmworld_gym.models.settings import default_width
+from rmworld_gym.planning.task import Task
+
+CONTEXT, REMEMBERED = (
+    20,
+    4000,
+)  # for a model with memory: steps read before a label, and the newest labels used
+
+
+class Imagination:
+    """As a `Dynamics`, each member of the ensemble steps its part of a batch, without noise."""
+
+    def __init__(self, task: Task, seed: int):
+        rng, (low, high) = np.random.default_rng([seed, 4]), task.action_bounds
+        self._task, self._middle, self._half = task, (high + low) / 2, (high - low) / 2
+        n, m = len(task.model.state_scale), len(low)
+        self.ensemble = Ensemble(n, m, default_width(n + m), rng)
+        self.learner = ActorCritic(self.ensemble, task.edges, m, rng)
+
+    @property
+    def state_scale(self) -> np.ndarray:
+        return self._task.model.state_scale
+
+    @property
+    def reward_scale(self) -> float:
+        return self._task.model.reward_scale
+
+    def policy(self, states: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
+        return self._middle + self._half * self.learner.act(self.ensemble.scaled(states), rng)
+
+    def value(self, states: np.ndarray) -> np.ndarray:
+        return self.learner.value(self.ensemble.scaled(states))
+
+    def step(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        z, (centre, scale) = self.ensemble.scaled(states), self.ensemble.units
+        after, outcomes, *_ = self.ensemble.step(None, z, self.scaled(actions), np.zeros_like(z))
+        return np.column_stack([centre + scale * after, outcomes[REWARD], 1 - outcomes[GOING_ON]]).astype(
+            states.dtype
+        )
+
+    def scaled(self, actions: np.ndarray) -> np.ndarray:
+        return (actions - self._middle) / self._half
+
+    def labels(self, task: Task, buffer: Buffer, margins: np.ndarray) -> Labels:
+        """The stored steps as `task` sees them. `margins` (2, p) are the plans', and their units."""
+        rows = buffer.oldest_first()
+        if task.obs_size < len(self.state_scale):
+            rows = rows[-REMEMBERED:]
+            states, after = _remembered(task.model, buffer, rows)
+        else:
+            states, after = buffer["obs"][rows], buffer["next_obs"][rows]
+        actions, rewards, ended = (buffer[name][rows] for name in ("action", "reward", "terminated"))
+        if task.terminated:
+            ended = (
+                task.terminated(states[:, : task.obs_size], actions, after[:, : task.obs_size])[:, 0] > 0.5
+            )
+        rewards = rewards + task.added_reward(states, actions)
+        excess = (task.excess(states if task.limits_see_action else after, actions) + margins[0]) / margins[1]
+        excess = np.nan_to_num(excess.max(axis=1, initial=-1), nan=1, posinf=1)
+        return Labels(states, self.scaled(actions), after, rewards, excess, ended)
+
+
+def _remembered(model: Dynamics, buffer: Buffer, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The model's states before and after `rows`, with its memory of the steps that led to them."""
+    size, place = buffer["obs"].shape[1], np.full(len(buffer) + 1, -1)
+    place[rows] = np.arange(len(rows))
+    before = place[buffer.previous(rows)]
+    states = np.pad(buffer["obs"][rows], [(0, 0), (0, len(model.state_scale) - size)])
+    after = states.copy()
+    for _ in range(CONTEXT):
+        states[:, size:] = after[before, size:] * (before >= 0)[:, None]
+        after = model.step(states, buffer["action"][rows])[:, : states.shape[1]]
+    after[:, :size] = buffer["next_obs"][rows]
+    return states, after
