@@ -54,9 +54,10 @@ def run(task, actor, seeds, workers):
     results = compare(study, "runs/benchmarks/far-goals", workers=workers)
     if len(results.failures):
         raise RuntimeError(results.failures.to_string())
-    return results.curves.query("steps > 0").filter(
-        regex="^(seed|steps|cpu_seconds|mean_return|violation_rate)$"
-    )
+    curves = results.curves.query("steps > 0")[["seed", "steps", "cpu_seconds", "mean_return"]]
+    last = results.episodes.groupby("seed")[["violations", "length"]].sum()
+    rates = curves["seed"].map(last["violations"] / last["length"])
+    return curves.assign(violation_rate=rates.where((curves["steps"] == task.steps) & bool(task.speed_limit)))
 
 
 def summary(curves, target):
@@ -74,7 +75,7 @@ def summary(curves, target):
         "passed": passed.iloc[-1].sum(),
         "swung": (passed & (returns < 0.8 * (target or 0))).any().sum(),
         "ms a step": 1000 * (last["cpu_seconds"] / last["steps"]).median(),
-        "worst violations": last.filter(like="violation").max().max(),
+        "worst violations": last["violation_rate"].max(),
     }
 
 

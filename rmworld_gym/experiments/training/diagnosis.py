@@ -79,7 +79,7 @@ class Diagnosis:
                 "Residuals are larger than calibrated, so the risk may not hold: learn for longer here."
             )
         return found or [
-            "The model fits. If the return is poor, the reward may lie past the horizon: raise horizon."
+            "The model fits. If the return is poor, the reward may lie far ahead: train on, or raise horizon."
         ]
 
     def __str__(self) -> str:
