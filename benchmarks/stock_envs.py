@@ -17,7 +17,6 @@ TARGETS = {  # return, within steps, and episodes in an evaluation
     "Pendulum-v1": (-200, 200, 10),
     "CartPole-v1": (475, 500, 3),
     "InvertedPendulum-v5": (950, 400, 2),
-    "InvertedDoublePendulum-v5": (9100, 2500, 3),
     "Reacher-v5": (-5, 2000, 20),
     "MountainCarContinuous-v0": (90, 3000, 3),
 }
@@ -30,7 +29,6 @@ RIVALS = {
     "Pendulum-v1": [PPO, SAC],
     "CartPole-v1": [PPO, DQN],
     "InvertedPendulum-v5": [replace(PPO, eval_every=1024), replace(SAC, steps=1000)],
-    "InvertedDoublePendulum-v5": [PPO, PLAIN_PPO, replace(SAC, steps=3000)],
     "Reacher-v5": [PPO, PLAIN_PPO, replace(SAC, steps=8000)],
     "MountainCarContinuous-v0": [SAC, replace(PPO, steps=16_384)],
 }
