@@ -57,11 +57,6 @@ class Buffer:
         """The rows in order of arrival, which they lose once any is removed."""
         return np.argsort(self["arrival"], kind="stable")
 
-    def in_order(self) -> dict[str, np.ndarray]:
-        """Copies of the columns, oldest first."""
-        rows = self.oldest_first()
-        return {name: self[name][rows] for name in Transition._fields}
-
     def add(self, transition: Transition) -> int:
         row = len(self)
         self._arrivals += 1
