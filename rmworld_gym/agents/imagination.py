@@ -9,10 +9,8 @@ from rmworld_gym.models.protocol import Dynamics
 from rmworld_gym.models.settings import default_width
 from rmworld_gym.planning.task import Task
 
-CONTEXT, REMEMBERED = (
-    20,
-    4000,
-)  # for a model with memory: steps read before a label, and the newest labels used
+CONTEXT = 20  # steps that a model with memory reads before a label
+REMEMBERED = 4000  # the newest labels that are used with such a model
 
 
 class Imagination:
