@@ -37,7 +37,7 @@ class Covered:
 
     def diagnostics(self):
         policy, horizon = self.policy, self.policy.settings.horizon
-        root = policy.noise.distribution.factor[0, :, : policy.noise.distribution.factor.shape[2] // horizon]
+        root = policy.noise.distribution.root
         unit = np.linalg.norm(root, axis=1)
         if policy.settings.radius == "step":
             return {"coverage": np.mean(np.abs(np.vstack(self.episodes)) / unit <= policy.radius)}

@@ -74,7 +74,7 @@ class PetsPlanner(Pets):
         super().__init__(gym.make(ENV), 0)
         noise = agent.policy.noise.distribution
         self.model_env, self.ours = self, agent.model
-        self.root = torch.tensor(noise.factor[0, :, : len(noise.whitener)].T, dtype=torch.float32)
+        self.root = torch.tensor(noise.root.T, dtype=torch.float32)
 
     def evaluate_action_sequences(self, plans, obs, particles):
         plans = plans.repeat_interleave(particles, dim=0)

@@ -3,16 +3,14 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from scipy import linalg, signal, stats
+from scipy import signal
 from torch.nn import functional
 
-from rmworld_gym.control.calibration import Calibration, conformal_alpha
 from rmworld_gym.models import endings, network
 from rmworld_gym.models.backbone import Backbone
 from rmworld_gym.models.buffer import Buffer, Transition
 from rmworld_gym.models.gru import GruModel
 from rmworld_gym.models.mlp import MlpModel
-from rmworld_gym.models.residuals import ResidualLog
 from rmworld_gym.models.settings import NetworkSettings
 from rmworld_gym.threads import one_thread
 
@@ -91,52 +89,6 @@ def test_the_gru_finds_a_hidden_speed_that_the_mlp_cannot():
             misses.append(state[0, 0] - positions[t + 1])
         errors[kind] = np.std(misses)
     assert errors[GruModel] < 0.3 * errors[MlpModel]
-
-
-def test_the_residual_law_recovers_a_singular_gust():
-    gusts = signal.lfilter([1.0], [1, -0.8], np.random.default_rng(0).normal(size=4000))
-    log, direction = ResidualLog(2), np.array([1.0, -2.0])
-    for gust in gusts:
-        log.add(gust * direction, follows=True)
-    law = log.distribution(5, np.ones(2))
-    impulse = np.tril(linalg.toeplitz(0.8 ** np.arange(5)))
-    L = law.factor.reshape(10, -1)
-    assert L.shape[1] == 5
-    np.testing.assert_allclose(
-        L @ L.T, np.kron(impulse @ impulse.T, np.outer(direction, direction)), rtol=0.2
-    )
-    expected = np.outer(0.8 ** np.arange(1, 6), direction)
-    np.testing.assert_allclose(law.forecast @ np.tile(direction, 2), expected, atol=0.1)
-
-
-def test_conformal_inflation_restores_the_coverage_of_heavy_tails():
-    law = stats.t(3, scale=3**-0.5)
-    alpha = conformal_alpha(np.abs(law.rvs((20_000, 1), random_state=0)), 0.01)
-    gaussian = stats.norm.isf(0.005)
-    assert 2 * law.sf(gaussian) > 0.02
-    assert 2 * law.sf(gaussian * alpha**0.5) == pytest.approx(0.01, rel=0.2)
-
-
-def test_few_residuals_mean_more_caution():
-    scores = np.abs(np.random.default_rng(0).normal(size=(5000, 1)))
-    assert conformal_alpha(scores[:10], 0.01) > 2 > 1.1 > conformal_alpha(scores, 0.01)
-
-
-def test_adaptation_brings_an_underrated_risk_under_the_one_asked():
-    calibration, broken = Calibration(risk=0.05, conformal=1.0), []
-    for noise in 1.5 * np.random.default_rng(0).normal(size=20_000):
-        broken.append(noise > stats.norm.isf(0.05) * calibration.alpha**0.5)
-        calibration.adapt(broken[-1])
-    assert 0.01 < np.mean(broken) < 0.05
-
-
-def test_one_freak_residual_does_not_set_the_covariance():
-    log, residuals = ResidualLog(1), np.random.default_rng(0).normal(size=(2000, 1))
-    residuals[-100] = 200
-    for residual in residuals:
-        log.add(residual, follows=True)
-    law = log.distribution(2, np.ones(1), correlated=False)
-    assert abs(law.factor[0, 0, 0]) == pytest.approx(1, abs=0.1) and law.scores.max() > 150
 
 
 def test_the_fence_has_no_side_that_the_endings_do_not_need():

@@ -123,7 +123,7 @@ def test_the_risk_holds_with_discrete_pushes(count):
         seen = positions(policy, env, 400)
         rates.append(np.mean(seen > 1))
         assert np.median(seen) > 0.8
-    assert rates[0] <= 0.05 < rates[1]
+    assert rates[0] <= 0.05 and rates[0] < rates[1] / 2
 
 
 def test_the_ellipsoid_keeps_further_away_than_the_per_step_radius():

@@ -5,10 +5,12 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import linalg
 
-from rmworld_gym.agents import actor_critic
+from rmworld_gym.agents import actor_critic, critic
 from rmworld_gym.models.dense import Adam, Networks
 from rmworld_gym.models.ensemble import GOING_ON, REWARD, Ensemble, Labels
+from rmworld_gym.models.soap import Soap
 
 
 def in_torch(networks, weights, inputs):
@@ -43,7 +45,7 @@ def test_adam_takes_the_steps_of_torch_and_drops_a_gradient_that_is_not_finite()
     theirs = torch.tensor(weights, requires_grad=True)
     adam, reference = (
         Adam(weights, longest=2.0, decay=0.1),
-        torch.optim.AdamW([theirs], 0.05, weight_decay=0.1),
+        torch.optim.AdamW([theirs], 0.05, betas=(0.9, 0.99), weight_decay=0.1),
     )
     for gradient in rng.normal(size=(20, 2, 5)).astype(np.float32):
         adam.gradient += gradient
@@ -73,7 +75,8 @@ def test_the_ensemble_learns_where_it_is_noisy_and_what_an_ending_pays(ledge):
     np.testing.assert_allclose(calm.outcomes[[REWARD, GOING_ON]], [[-0.7, 0.3, -5], [1, 1, 0]], atol=0.1)
 
 
-def test_the_policy_gradient_is_the_slope_of_the_imagined_return(ledge):
+def test_the_policy_gradient_is_the_slope_of_the_imagined_return(ledge, monkeypatch):
+    monkeypatch.setattr(critic, "OUTLYING", 1e9)
     rng = np.random.default_rng(1)
     learner = actor_critic.ActorCritic(ledge, np.zeros(1, int), 1, rng)
     learner.rescale(np.array([-0.1, 0.1]), np.zeros(2, bool))
@@ -84,18 +87,18 @@ def test_the_policy_gradient_is_the_slope_of_the_imagined_return(ledge):
     def rollout():
         z, total, reached, draws, steps = start, 0, 1, [], []
         for _ in range(4):
-            draws.append(learner._draw(learner._policy, z, dither))
+            draws.append(learner._draw(z, dither))
             steps.append(ledge.step(0, z, draws[-1].actions, 0 * z))
             z, (reward, excess, going_on) = steps[-1].states, steps[-1].outcomes.astype(float)
             extra = temperature * draws[-1].entropy - actor_critic.PRICE * np.maximum(excess, 0)
             total, reached = (
                 total + reached * (reward + scale * extra),
-                reached * actor_critic.DISCOUNT * going_on,
+                reached * learner.discount * going_on,
             )
-        return np.mean(total / unit + reached * learner._value(z[None]).mean(axis=0)[:, 0]), draws, steps
+        return np.mean(total / unit + reached * learner._critic.with_slopes(z)[0]), draws, steps
 
-    learner._ascend(*rollout()[1:])
-    gradient, weights = learner._policy_adam.gradient, learner._policy.weights
+    learner._ascend(0, *rollout()[1:])
+    gradient, weights = learner._optimiser.gradient, learner._policy.weights
     for direction in (gradient, gradient * (rng.random(gradient.shape) < 0.3)):
         nudge = 1e-3 * direction / np.linalg.norm(direction)
         weights += nudge
@@ -103,3 +106,27 @@ def test_the_policy_gradient_is_the_slope_of_the_imagined_return(ledge):
         weights -= 2 * nudge
         assert rollout()[0] - above == pytest.approx(2 * np.sum(gradient * nudge), rel=0.03)
         weights += nudge
+
+
+def test_the_critic_learns_slopes_across_the_line_that_its_states_lie_on():
+    rng = np.random.default_rng(0)
+    value, slope = critic.Critic(2, 32, rng), np.float32([1, -0.5])
+    for _ in range(600):
+        z = np.float32(rng.normal(size=(64, 1)) * [1, 1])
+        value.fit(z, z @ slope, np.tile(slope / 64, (64, 1)), np.full(64, 1 / 64, np.float32), 2e-3)
+    values, slopes = value.with_slopes(np.float32([[-0.5, -0.5], [0.5, 0.5]]))
+    np.testing.assert_allclose(values, [-0.25, 0.25], atol=0.1)
+    np.testing.assert_allclose(slopes, [slope, slope], atol=0.2)
+
+
+def test_soap_steps_along_the_orthogonal_factor_of_a_steady_gradient():
+    rng = np.random.default_rng(0)
+    network, gradient = Networks(1, [3, 4, 5], False, rng), rng.normal(size=41)
+    optimiser = Soap(network, 100.0)
+    for _ in range(300):
+        before = network.weights.copy()
+        optimiser.gradient += gradient
+        optimiser.step(1e-3)
+    for part, size in ((slice(16), 4), (slice(16, 41), 5)):
+        step = (before - network.weights)[0, part].reshape(size, size) / 1e-3
+        np.testing.assert_allclose(step, linalg.polar(gradient[part].reshape(size, size))[0], atol=0.15)

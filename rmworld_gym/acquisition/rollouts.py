@@ -33,7 +33,7 @@ def imagined_episode(
     calm, stride = np.zeros((1, settings.horizon, len(start))), settings.horizon // 2
     objective, course, parts = Objective(task, settings.horizon), None, []
     for _ in range(2 * LENGTH):
-        situation = Situation(start[None], calm, np.zeros(1), rng.integers(2**62, size=(1, 1)))
+        situation = Situation(start[None], calm, np.ones((1, 0)), rng.integers(2**62, size=(1, 1)))
         optimiser = TrajectoryOptimiser(objective, settings, situation)
         # So long a stride always needs new plans, so shooting never waits.
         course, _ = schedule.plan(optimiser, course, np.array([stride]), np.zeros(1, int))

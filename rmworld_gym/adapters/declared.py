@@ -7,6 +7,7 @@ import gymnasium as gym
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnvWrapper
 
+from rmworld_gym.adapters.spaces import Spaces
 from rmworld_gym.envs.limits import Limits
 from rmworld_gym.envs.radio.scenario import Scenario
 from rmworld_gym.envs.simulator import Simulator
@@ -72,6 +73,14 @@ def layers(env: Any) -> Iterator[Any]:
     yield env
     if isinstance(env, gym.Wrapper | gym.vector.VectorWrapper | VecEnvWrapper):
         yield from layers(env.venv if isinstance(env, VecEnvWrapper) else env.env)
+
+
+def time_limit(env: gym.Env) -> int | None:
+    """The steps after which an episode is cut. What stands in for an env has it as an attribute."""
+    if isinstance(env, Spaces):
+        return env.time_limit
+    limits = [each._max_episode_steps for each in layers(env) if isinstance(each, gym.wrappers.TimeLimit)]
+    return min(limits, default=None)
 
 
 def declared_scenario(env: gym.Env, whole: bool) -> Scenario | None:

@@ -19,6 +19,8 @@ CHOICES = spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
 class Spaces(gym.Env):
     """Stands in for an env, where there are only its spaces."""
 
+    time_limit: int | None = None
+
     def __init__(self, observation_space: gym.Space, action_space: gym.Space):
         self.observation_space, self.action_space = observation_space, action_space
 

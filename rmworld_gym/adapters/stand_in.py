@@ -31,6 +31,8 @@ def stand_in(env: Any, call: Call | None, observation_space: gym.Space, action_s
     if call and any(isinstance(each, Scenario) for each in _declared(call, "scenario")):
         raise ValueError("the agent learns one radio map at a time; pass a single env")
     single: Any = Spaces(observation_space, action_space)
+    lengths = _declared(call, "_max_episode_steps") if call else []
+    single.time_limit = max(lengths, default=None)
     try:
         if hasattr(base, "envs"):
             single.limits = Limits.tightest(map(declared_limits, base.envs))

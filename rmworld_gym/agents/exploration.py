@@ -44,7 +44,7 @@ class Explorer:
         reliance: float,
         steps: int,
         env_index: int | None = None,
-    ) -> ControllerState:
+    ) -> np.ndarray:
         """Noise on the action keeps its effect apart from that of the state on which it depends.
 
         It is the policy's own noise, as far as plans have `reliance` on the policy. For an env of training
@@ -54,9 +54,9 @@ class Explorer:
         salt = [0, self._draws] if env_index is None else [env_index]
         rng = np.random.default_rng([self._seed, steps, state.steps, *salt])
         if self._strength and not self._model.fits:
-            return state._replace(action=self._actions.first_try(self._strength, rng))
+            return self._actions.first_try(self._strength, rng)
         action, share = state.action, DITHER * self._strength / np.sqrt(1 + steps / FADING)
         if reliance:
             action = action + reliance * min(self._strength, 1) * policy_noise(state.state, rng)
         action = self._actions.jolted(action, (1 - reliance) * share, rng)
-        return state._replace(action=rounded(action, self._actions.edges))
+        return rounded(action, self._actions.edges)

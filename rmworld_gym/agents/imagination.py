@@ -37,6 +37,10 @@ class Imagination:
     def value(self, states: np.ndarray) -> np.ndarray:
         return self.learner.value(self.ensemble.scaled(states))
 
+    def returns(self, states: np.ndarray) -> np.ndarray:
+        """As `value`, but by rolling the policy out first."""
+        return self.learner.returns(self.ensemble.scaled(states))
+
     def step(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
         z, (centre, scale) = self.ensemble.scaled(states), self.ensemble.units
         after, outcomes, *_ = self.ensemble.step(None, z, self.scaled(actions), np.zeros_like(z))

@@ -1,47 +1,73 @@
-"""How far plans must rely on the policy, from how often they lose to it.
+"""How far plans must rely on the policy, from what they lose to it.
 
-An optimiser seeks out its model's errors: on rough dynamics, such as a gait's contacts, it finds manoeuvres
-that work only in that model. It also misses what lies past its horizon. So plans are rolled out again
-beside the policy, in the ensemble, which had no part in making them, and are ended by the value.
+An optimiser seeks out the errors of its model and of the value: on rough dynamics, such as a gait's contacts,
+it finds manoeuvres that work only there. So plans are rolled out again beside the policy, in the ensemble,
+which had no part in making them, and the policy carries on from where each ends.
 """
 
 from dataclasses import replace
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from rmworld_gym.agents.actor_critic import PRICE
 from rmworld_gym.agents.imagination import Imagination
+from rmworld_gym.models.buffer import Buffer
 from rmworld_gym.models.ensemble import MEMBERS
-from rmworld_gym.models.protocol import Dynamics
+from rmworld_gym.models.protocol import END, REWARD, Dynamics
 from rmworld_gym.planning.course import Course
 from rmworld_gym.planning.objective import Objective
 from rmworld_gym.planning.task import Task, Trajectory
 
 HARMLESS = 0.05  # a loss for each step, in reward scales
-ALLOWED = 0.3  # share of the plans that may lose
-GAIN = 0.3  # change of the reliance, for each unit of that share
+NOTCH = 0.25  # by which the reliance moves
 
 
-def loses(task: Task, imagination: Imagination, course: Course, accuracy: float) -> bool:
-    """Whether the plan, under its feedback, earns less than the policy in the ensemble."""
+class Audit(NamedTuple):
+    """Both are for each step, in reward scales."""
+
+    loss: float
+    """Of a plan under its feedback, against the policy."""
+    promise: float
+    """The reward that the policy would earn meanwhile, less the price of any margins that it breaks."""
+
+
+def audit(task: Task, imagination: Imagination, course: Course, accuracy: float) -> Audit:
     N, share = len(course.actions), max(accuracy, task.guidance.value_share)
-    harmless = HARMLESS * task.model.reward_scale * N
+    unit = task.model.reward_scale * N
     task = replace(
         task,
         model=cast(Dynamics, imagination),
-        guidance=task.guidance._replace(reliance=0.0, value_share=share),
+        guidance=task.guidance._replace(reliance=0.0, value=imagination.returns, value_share=share),
     )
     plans = np.tile(np.stack([course.actions, 0 * course.actions], axis=1), (1, MEMBERS, 1))
     guide = Trajectory._make(part[None].repeat(MEMBERS, axis=0) for part in course.path)
     states, outcomes = task.roll_out(course.states[0], plans, np.zeros((MEMBERS, N, 0)), guide, 1, led=1)
     excess = task.excess(states, np.concatenate([plans, plans[-1:]]))
-    objective, room = Objective(task, N), np.where(np.isfinite(course.margins), 0.0, -np.inf)[None]
+    objective, room = Objective(task, N), course.margins[None]
     objective.price, objective.penalty = PRICE * task.model.reward_scale, 0.0  # as the policy learns it
+    fines = objective.price * np.maximum((excess[1:] + course.margins[1:, None]) / course.units, 0).sum(
+        axis=2
+    )
+    alive = np.cumprod(np.vstack([np.ones(2 * MEMBERS), 1 - outcomes[:-1, :, END]]), axis=0)
+    promise = np.sum(alive * (outcomes[..., REWARD] - fines), axis=0)[1::2].mean()
     losses, _ = objective.losses(states, plans, outcomes, excess, room, course.units[None], np.zeros(1))
     with np.errstate(invalid="ignore"):
-        return bool(np.mean(losses[::2] - losses[1::2]) > harmless)
+        loss = np.nan_to_num(np.mean(losses[::2] - losses[1::2]) / unit, posinf=1, neginf=-1)
+    return Audit(float(loss), float(promise / unit))
 
 
-def adapted(reliance: float, losses: float, audits: float) -> float:
-    return float(np.clip(reliance + GAIN * (losses / audits - ALLOWED), 0, 1))
+def adapted(reliance: float, audits: np.ndarray, buffer: Buffer, steps: int, reward_scale: float) -> float:
+    """After `audits`, one a row, that were spread over the last `steps`. A tie favours who leads.
+
+    Real steps have the last word: while they earn what the policy only promises, it gains no weight.
+    """
+    (losses, promises), rows = audits.T, buffer.oldest_first()[-steps:]
+    bar, error = HARMLESS * (1 - 2 * reliance), losses.std() / np.sqrt(len(losses))
+    if losses.mean() + error < bar:
+        return max(reliance - NOTCH, 0.0)
+    earned = buffer["reward"][rows].mean() / reward_scale
+    sound = earned + bar >= promises.mean() and not buffer["terminated"][rows].any()
+    return (
+        min(reliance + NOTCH, 1.0) if losses.mean() - error * (not reliance) > bar and not sound else reliance
+    )

@@ -69,7 +69,7 @@ class Saved:
             for name in SPACES
         )
         given = gym.make(env) if isinstance(env, str) else env
-        given = _NoEnv(observations, actions, description.get("scenario")) if given is None else given
+        given = _NoEnv(observations, actions, description) if given is None else given
         single = sub_envs_of(given).single
         layouts = [stored_spaces.describe(space, {}) for space in (single.observation_space, observations)]
         if layouts[0] != layouts[1] or single.action_space != actions:
@@ -106,8 +106,9 @@ class Saved:
 class _NoEnv(Spaces):
     """Stands in for the env of an agent that was loaded without one."""
 
-    def __init__(self, observation_space: gym.Space, action_space: gym.Space, scenario: Any):
+    def __init__(self, observation_space: gym.Space, action_space: gym.Space, description: dict[str, Any]):
         super().__init__(observation_space, action_space)
+        scenario, self.time_limit = description.get("scenario"), description.get("time_limit")
         self.scenario, self.probe = scenario and Scenario(**scenario), None
 
     def reset(self, **_: Any) -> Any:

@@ -1,26 +1,27 @@
 """Improves the value and the policy on imagined rollouts, and measures how far they count. It never acts."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 
 from rmworld_gym.acquisition.selector import LabelSelector
 from rmworld_gym.agents import reliance
-from rmworld_gym.agents.actor_critic import DISCOUNT
 from rmworld_gym.agents.former_actor import taught_by_former_actor
 from rmworld_gym.agents.imagination import Imagination
 from rmworld_gym.agents.search import Search
 from rmworld_gym.interrupts import uninterrupted
 from rmworld_gym.models.ensemble import recent
 from rmworld_gym.models.shapes import require_shapes
+from rmworld_gym.planning.controller import Controller
 from rmworld_gym.planning.state import ControllerState
 from rmworld_gym.planning.task import Guidance, Task
 
 SPELL, LONGEST = 128, 2048  # the fewest and the most updates at a time; full effort is one for each step
 FITTING = 0.6  # updates of the ensemble for each of those
-FULL_EFFORT = 1 / 3  # the reliance that calls for it; and the effort at first, without any
+FIRST_EFFORT = 1 / 3  # while plans do not rely on the policy; their reliance is the effort otherwise
 PROBING = 1000  # steps after which that effort has fallen by half
-AUDIT_EVERY = 8  # steps
+AUDIT_EVERY, AUDITS = 8, 16  # steps between two audits, and audits between two changes of the reliance
+TRIAL_EVERY = 64  # steps between two plans that are made only to be audited, while the policy acts alone
 
 
 @dataclass
@@ -30,8 +31,6 @@ class Progress:
     reliance: float = 0
     accuracy: float = 0
     """The share of the variance of imagined returns that the value explains."""
-    audits: float = 0
-    losses: float = 0
 
 
 class ValueLearner:
@@ -45,6 +44,7 @@ class ValueLearner:
         """Start again, as for another reward."""
         self._imagination: Imagination | None = None
         self._progress, self._margins = Progress(), np.empty((2, 0))  # and their units
+        self._audits = np.empty((0, 2))
         self._publish()
 
     def policy_noise(self, state: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -56,13 +56,15 @@ class ValueLearner:
         if self._search.revalue():
             self._publish()
         steps = max(self._selector.seen, self._selector.labels)
-        effort = min(max(self._reliance / FULL_EFFORT, FULL_EFFORT / (1 + steps / PROBING)), 1)
+        actions = self._task.action_bounds.shape[1]  # the more there are, the less a planner finds by itself
+        probing = FIRST_EFFORT * max(actions / 2, 1) / (1 + steps / PROBING)
+        effort = min(max(self._reliance, probing), 1)
         earned = (steps - self._progress.practised) * effort
         if earned >= SPELL and len(self._selector.buffer) > 1 and self._wanted:
             self._practise(steps, int(min(earned, LONGEST)))
         return self.guidance
 
-    def audit(self, task: Task, state: ControllerState) -> None:
+    def audit(self, task: Task, state: ControllerState, controller: Controller) -> None:
         """Show a step on which the agent followed its own plan."""
         progress, course = self._progress, state.course
         if self._selector.seen % AUDIT_EVERY or not self._selector.takes_queries:
@@ -70,21 +72,29 @@ class ValueLearner:
         if course.plan is not None:
             now = np.array([np.maximum(course.margins[:2].max(axis=0), 0), course.units])
             self._margins = self._margins + (now - self._margins) / 16 if self._margins.size else now
-        if self.guidance.policy and self._imagination and self._mode == "auto":
-            progress.audits += 1
-            progress.losses += reliance.loses(task, self._imagination, course, progress.accuracy)
-            if progress.audits * AUDIT_EVERY >= SPELL:
-                progress.reliance = reliance.adapted(progress.reliance, progress.losses, progress.audits)
-                progress.audits = progress.losses = 0
-                self._publish()
+        if not (self.guidance.policy and self._imagination and self._mode == "auto"):
+            return
+        if progress.reliance == 1:
+            if self._selector.seen % TRIAL_EVERY:
+                return
+            task = replace(task, guidance=task.guidance._replace(reliance=0.5))
+            course = controller.trial(task, state)
+        found = reliance.audit(task, self._imagination, course, progress.accuracy)
+        self._audits = np.vstack([self._audits, found])
+        if len(self._audits) == AUDITS:
+            evidence = self._audits, self._selector.buffer, AUDITS * AUDIT_EVERY, task.model.reward_scale
+            progress.reliance, self._audits = reliance.adapted(progress.reliance, *evidence), self._audits[:0]
+            self._publish()
 
     def state_dict(self) -> dict[str, np.ndarray]:
         learned = self._imagination.learner.state_dict() if self._imagination else {}
-        return learned | {"progress": np.array(astuple(self._progress), float), "margins": self._margins}
+        progress = np.array(astuple(self._progress), float)
+        return learned | {"progress": progress, "margins": self._margins, "audits": self._audits}
 
     def load_state_dict(self, arrays: dict[str, np.ndarray]) -> None:
         if "progress" in arrays:
             self._progress, self._margins = Progress(*arrays["progress"].tolist()), arrays["margins"]
+            self._audits = arrays["audits"]
             limits = self._task.excess(self._task.model.state_scale[None], self._task.action_bounds[:1])
             if self._margins.shape[1] not in (0, limits.shape[1]):
                 self.free_plans()
@@ -111,12 +121,14 @@ class ValueLearner:
         imagination = self._imagination = self._imagination or Imagination(task, self._seed)
         margins = self._margins if self._margins.size else self._first_margins()
         labels, learner = imagination.labels(task, self._selector.buffer, margins), imagination.learner
-        imagination.ensemble.fit(labels, task.model.state_scale, int(FITTING * updates), rng)
+        scale = task.model.state_scale.copy()
+        scale[np.flatnonzero(getattr(task.model, "idle", ()))] *= 1e6  # which hides them from the networks
+        imagination.ensemble.fit(labels, scale, int(FITTING * updates), rng)
         learner.rescale(labels.rewards, labels.ended)
         seen = imagination.ensemble.scaled(labels.states)
         learner.improve(seen, updates, rng, policy_too=valued)
         starts = seen[recent(len(seen), 32, rng)]
-        returns = learner.returns(starts, rng)
+        returns = learner.returns(starts)
         unexplained = np.var(returns - learner.value(starts)) / (returns.var() + 1e-30)
         self._progress.practised, self._progress.accuracy = steps, float(np.clip(1 - unexplained, 0, 1))
         self._publish()
@@ -141,4 +153,6 @@ class ValueLearner:
         if (imagination := self._imagination) and self._wanted:
             relied = self._reliance
             share = max(self._progress.accuracy * relied**0.5, relied)
-            self.guidance = Guidance(imagination.policy, relied, imagination.value, share, DISCOUNT)
+            self.guidance = Guidance(
+                imagination.policy, relied, imagination.value, share, imagination.learner.discount
+            )

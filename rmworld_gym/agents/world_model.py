@@ -11,7 +11,7 @@ import numpy as np
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.vec_env import VecEnv
 
-from rmworld_gym.adapters.declared import declared_limits
+from rmworld_gym.adapters.declared import declared_limits, time_limit
 from rmworld_gym.adapters.limit_function import LimitsLike
 from rmworld_gym.adapters.referee import Referee
 from rmworld_gym.adapters.sub_envs import RawStep, sub_envs_of
@@ -35,6 +35,7 @@ from rmworld_gym.threads import one_thread
 from rmworld_gym.wrappers import DecisionWeightedAdmission, DisturbanceFeedbackPolicy, Pool, Simulator
 from rmworld_gym.wrappers.admission import Intake, make_intake
 
+SPARED = 0.8  # share of the model's training that is saved while the policy acts alone
 SAME_ACTION = 0.005  # share of its range within which an action taken is the one advised
 
 
@@ -87,7 +88,8 @@ class WorldModelAgent(Sb3Model):
             terminated=terminated,
             keep_out=self.scenario.intrusions if self.scenario else None,
             seed=seed,
-            **self.settings.part(PolicySettings),
+            **self.settings.part(PolicySettings)
+            | {"episode_steps": self.settings.episode_steps or time_limit(envs.single)},
         )
         intake = make_intake(
             envs.single, self.model, self.settings, seed, importance, calibrates=True, envs=envs.count
@@ -127,7 +129,7 @@ class WorldModelAgent(Sb3Model):
             for _ in turns:
                 episodes = self.collector.episodes()
                 with one_thread():
-                    self.policy.follow(self.value_learner.improve())  # on the model as last fitted
+                    self._improve()  # on the model as last fitted
                     actions = self._act(episodes)
                 for step in self.collector.step(actions):
                     with one_thread(), uninterrupted():
@@ -136,8 +138,13 @@ class WorldModelAgent(Sb3Model):
                             self.model.learn(*labels)
         return self
 
+    def _improve(self) -> None:
+        self.policy.follow(guidance := self.value_learner.improve())
+        if hasattr(self.model, "effort"):
+            self.model.effort = 1 if self.policy.limit_count else 1 - SPARED * guidance.reliance
+
     def _act(self, episodes: dict[int, Episode]) -> dict[int, Any]:
-        """Each env's action: the planned one, with exploration noise."""
+        """Each env's action: the planned one, with the exploration noise that the limits allow."""
         self._plan(list(episodes.values()))
         actions = {}
         for index, episode in episodes.items():
@@ -148,7 +155,10 @@ class WorldModelAgent(Sb3Model):
 
     def _dithered(self, state: ControllerState, env_index: int | None = None) -> ControllerState:
         noise, reliance = self.value_learner.policy_noise, self.policy.task.guidance.reliance
-        return self.explorer.dithered(state, noise, reliance, self.selector.seen, env_index)
+        wanted = self.explorer.dithered(state, noise, reliance, self.selector.seen, env_index)
+        if self.model.fits:
+            wanted = self.policy.controller.allowed(self.policy.task, state, wanted)
+        return state._replace(action=wanted)
 
     def _plan(self, episodes: list[Episode]) -> None:
         """Move each controller state on by a step, and show the selector where the plans lead."""
@@ -171,12 +181,12 @@ class WorldModelAgent(Sb3Model):
         episode, state, noise = step.episode, step.episode.controller_state, self.policy.noise
         assert state is not None
         if own:
-            self.value_learner.audit(self.policy.task, state)
+            self.value_learner.audit(self.policy.task, state, self.policy.controller)
         else:
             episode.track.promised = 0
         if self.selector.holds_out() and self.model.fits:
             residual = self.policy.controller.residual(state, step.transition.next_obs)
-            noise.add(residual, step.transition.step, episode.track)
+            noise.add(residual, noise.place(state.state, state.action), step.transition.step, episode.track)
         noise.adapt(step.violated, episode.track)
 
     def observe(
@@ -195,7 +205,7 @@ class WorldModelAgent(Sb3Model):
         """
         episode, taken = self.collector.episode_at(obs), self.collector.stream.flat_action(action)
         with one_thread():
-            self.policy.follow(self.value_learner.improve())
+            self._improve()
             self._plan([episode])
         advice = episode.controller_state
         assert advice is not None
@@ -222,7 +232,7 @@ class WorldModelAgent(Sb3Model):
                 self.queries.spend(budget, self.policy.task, self.policy.settings)
             finally:
                 self.policy.noise.refresh()  # the model's scales have changed
-            self.policy.follow(self.value_learner.improve())
+            self._improve()
         return self
 
     def predict(
@@ -275,6 +285,7 @@ class WorldModelAgent(Sb3Model):
         description = {
             "seed": self.seed,
             "settings": asdict(self.settings),
+            "time_limit": time_limit(self.collector.envs.single),
             "own_parts": self._own_parts,
             "uncounted_steps": self._uncounted_steps,
             "clock": self.collector.stream.clocks[0],
@@ -305,6 +316,8 @@ class WorldModelAgent(Sb3Model):
                 agent.value_learner.forget()
             elif not saved.had_limits(agent.policy.limits):
                 agent.value_learner.free_plans()
+            if not saved.had_limits(agent.policy.limits):
+                agent.policy.noise.refresh()
         agent.policy.follow(agent.value_learner.guidance)
         return agent
 

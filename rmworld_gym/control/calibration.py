@@ -1,60 +1,49 @@
-"""The factor alpha by which the residual covariance is inflated, so that the risk asked for holds."""
+"""How many deviations to keep from a limit, so that the risk asked for holds."""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
 
 from rmworld_gym.control.risk import step_radius
 
-AIM = 0.5  # share of the risk that adaptation aims at, so that a finite run stays under the whole
+CONFIDENCE = 0.9  # that a radius from so many scores is wide enough
+STEADY = 3  # the least rank of the score that gives it; the largest two are too erratic
+AIM = 0.7  # share of the risk that adaptation aims at, so that a finite run stays under the whole
 RATE = 0.04  # rise of log alpha for each step that breaks a limit
 MOST_BOOST = math.log(4)
-BACK_OFF = 0.01  # extra room for each violation in an episode, in scales of a limit
-MOST_BACK_OFF = 0.1
-LEARNED_BACK_OFF = 0.04  # for each unit of the boost, at the start of an episode
-CAUTION = 1.5  # factor on the largest score when there are no residuals at all
+FEW = 8  # scores, with which the radius is at least 5/4 of the Gaussian one; with none it is 3/2
 
 
-def conformal_alpha(scores: np.ndarray, risk: float) -> float:
-    """The inflation at which a Gaussian bound covers all but `risk` of held-out errors; at least 1.
+def conformal_radius(scores: np.ndarray, risk: float) -> float:
+    """What a new score exceeds with a chance of at most `risk`: Wilks's one-sided tolerance limit.
 
-    `scores` is (steps, outputs): absolute errors over their modelled deviations. The outputs of one step
-    move together, so the finite-sample correction counts steps. With too few steps for that quantile, the
-    largest score is taken and raised.
+    With too few scores for that, a generalised Pareto tail is fitted to the largest, by their moments. It is
+    taken to be no lighter than an exponential, and the radius to be no less than a Gaussian's.
     """
-    steps = len(scores)
-    if not scores.size:
-        return CAUTION**2
-    level = (1 - risk) * (steps + 1) / steps
-    radius = step_radius(risk, limits=2)
-    if level <= 1:
-        bound = np.quantile(scores, level, method="higher")
-    else:
-        bound = max(scores.max(), radius) * (CAUTION - (CAUTION - 1) * risk * (steps + 1))
-    return max(float(bound / radius) ** 2, 1.0)
+    count, falling = len(scores), -np.sort(-scores.astype(float))
+    allowed = np.count_nonzero(special.bdtr(np.arange(count), count, risk) <= 1 - CONFIDENCE)
+    if allowed >= STEADY:
+        return max(float(falling[allowed - 1]), 0.0)
+    least, top = step_radius(risk) * (1 + FEW / 2 / (count + FEW)), math.isqrt(count)
+    if count < FEW:
+        return max(least, float(scores.max(initial=0)))
+    excess, rarity = falling[:top] - falling[top], top * -math.log(1 - CONFIDENCE) / (count * risk)
+    shape = max((1 - excess.mean() ** 2 / (excess.var() + 1e-300)) / 2, 0)
+    return max(least, float(falling[top] + excess.mean() * (1 - shape) * special.boxcox(rarity, shape)))
 
 
 @dataclass
-class Calibration:
-    """A conformal inflation, times a boost that broken limits raise and quiet steps wear away."""
+class Boost:
+    """An inflation of the covariance that broken limits raise and quiet steps wear away."""
 
     risk: float
-    conformal: float = CAUTION**2
-    boost: float = 0.0
+    log: float = 0.0
 
     @property
     def alpha(self) -> float:
-        return self.conformal * math.exp(self.boost)
-
-    def back_off(self, before: float | None, violated: bool) -> float:
-        """The room to keep beyond the margins, after a step or at the start of an episode.
-
-        Stiff feedback can make a margin so thin that no factor on it helps, so this is added, not multiplied.
-        """
-        if before is None:
-            return LEARNED_BACK_OFF * self.boost
-        return min(max(before + BACK_OFF * (violated - AIM * self.risk), 0.0), MOST_BACK_OFF)
+        return math.exp(self.log)
 
     def adapt(self, violated: bool) -> None:
-        self.boost = min(max(self.boost + RATE * (violated - AIM * self.risk), 0.0), MOST_BOOST)
+        self.log = min(max(self.log + RATE * (violated - AIM * self.risk), 0.0), MOST_BOOST)

@@ -7,8 +7,6 @@ from typing import Any, NamedTuple, Protocol
 import gymnasium as gym
 import numpy as np
 
-from rmworld_gym.adapters.declared import layers
-
 STEP_CAP = 1000
 """Steps after which an episode is cut, in an env with no time limit."""
 
@@ -56,11 +54,6 @@ def play(policy: Policy, env: gym.Env, seed: int, most_steps: int) -> Iterator[P
         if played.terminated or played.truncated:
             return
         obs = played.next_obs
-
-
-def time_limit(env: gym.Env) -> int | None:
-    limits = [each._max_episode_steps for each in layers(env) if isinstance(each, gym.wrappers.TimeLimit)]
-    return min(limits, default=None)
 
 
 def normalizer_of(policy: Policy) -> Any:

@@ -8,8 +8,9 @@ from typing import Any, Literal
 import gymnasium as gym
 import numpy as np
 
+from rmworld_gym.adapters.declared import time_limit
 from rmworld_gym.adapters.limit_function import LimitsLike
-from rmworld_gym.experiments.episodes import STEP_CAP, Policy, episode_seed, play, time_limit
+from rmworld_gym.experiments.episodes import STEP_CAP, Policy, episode_seed, play
 from rmworld_gym.experiments.generators import seeded_globals
 from rmworld_gym.experiments.violations import ViolationRate, violation_rate
 from rmworld_gym.settings import MAX_EPISODES, checked_count

@@ -57,6 +57,16 @@ class ViolationRate:
     def __post_init__(self, tally: Tally) -> None:
         self._tally = tally
 
+    def per(self, unit: str) -> "ViolationRate":
+        """For a risk that is per `step`, itself; per `episode`, the rate of episodes with any violation."""
+        if unit == "step":
+            return self
+        touched = np.arange(self._tally.episodes) < round(self.episode_share * self._tally.episodes)
+        return violation_rate(touched, np.ones(len(touched)))
+
+    def stated(self, risk: float, unit: str) -> str:
+        return f"{risk:.2%}{' an episode' * (unit == 'episode')}: {self.per(unit).judged(risk)}"
+
     def verdict(self, risk: float) -> Verdict:
         """Broken if the lower bound is over `risk`; or else it holds if the upper is under 1.5 times that."""
         return _verdict(self.lower, self.upper, risk)

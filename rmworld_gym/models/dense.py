@@ -63,7 +63,7 @@ class Adam:
 
     def __init__(self, weights: Array, longest: float, decay: float = 0.0):
         self._weights, self._longest, self._decay = weights, longest, decay
-        self.gradient, self._moments = np.zeros_like(weights), np.zeros((2, weights.size), np.float32)
+        self.gradient, self.moments = np.zeros_like(weights), np.zeros((2, weights.size), np.float32)
         self._steps = np.zeros(1, np.int64)
 
     @property
@@ -73,11 +73,11 @@ class Adam:
     def step(self, rate: float) -> None:
         self._steps += 1
         flat = self._weights.reshape(-1), self.gradient.reshape(-1)
-        _adam(*flat, self._moments, self.steps, rate, self._longest, self._decay)
+        _adam(*flat, self.moments, self.steps, rate, self._longest, self._decay)
 
     def state_dict(self) -> dict[str, Array]:
         """The arrays themselves, so that writing to them loads a state."""
-        return {"weights": self._weights, "moments": self._moments, "steps": self._steps}
+        return {"weights": self._weights, "moments": self.moments, "steps": self._steps}
 
 
 @kernel
@@ -202,12 +202,12 @@ def _adam(
         length += gradient[i] * gradient[i]
     if length < np.inf:
         cut, kept = float32(min(longest / (np.sqrt(length) + 1e-12), 1.0)), float32(1 - rate * decay)
-        size = float32(rate * np.sqrt(1 - 0.999 ** float(steps)) / (1 - 0.9 ** float(steps)))
+        size = float32(rate * np.sqrt(1 - 0.99 ** float(steps)) / (1 - 0.9 ** float(steps)))
         first, second = moments[0], moments[1]
         for i in range(len(weights)):
             slope = cut * gradient[i] + float32(1e-15)  # the last term keeps moments off slow subnormals
             first[i] += float32(0.1) * (slope - first[i])
-            second[i] += float32(0.001) * (slope * slope - second[i])
+            second[i] += float32(0.01) * (slope * slope - second[i])
             weights[i] = kept * weights[i] - size * first[i] / (np.sqrt(second[i]) + float32(1e-9))
     for i in range(len(gradient)):
         gradient[i] = 0

@@ -79,6 +79,7 @@ class GruModel(MlpModel):
 
         on_input, on_memory = spread(on_input, on_memory)
         self._gate_weights = np.insert(on_input.T, self.obs_size, on_memory.T, axis=0)
+        self._gate_weights[np.flatnonzero(self.idle)] = 0
         self._gate_biases = np.add(*spread(input_bias, memory_bias))
 
     def _gradients(self, buffer: Buffer, rng: np.random.Generator, updates: int, prior: float) -> Gradients:

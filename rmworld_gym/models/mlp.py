@@ -6,6 +6,7 @@ e[t] - rho e[t-1] (Prais-Winsten), with rho estimated from the residuals.
 """
 
 import copy
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Self
@@ -15,7 +16,7 @@ import torch
 from numpy.typing import DTypeLike
 
 from rmworld_gym.interrupts import uninterrupted
-from rmworld_gym.models import endings, network, relations
+from rmworld_gym.models import endings, network, relations, relevance
 from rmworld_gym.models.backbone import Backbone
 from rmworld_gym.models.buffer import Buffer
 from rmworld_gym.models.head import BayesianHead, Head
@@ -50,6 +51,8 @@ class MlpModel:
     """Predicts the change of the observation, the reward and the chance that the episode ends."""
 
     memory_size = 0
+    effort = 1.0
+    """The share of its usual updates that a refit takes."""
 
     def __init__(
         self,
@@ -62,10 +65,7 @@ class MlpModel:
         self.obs_size, self.settings, self._seed, self.dtype = obs_size, settings, seed, dtype
         self._device, (low, high) = training_device(settings.device), action_bounds
         n = obs_size + self.memory_size
-        bulk = max((obs_size + len(low)) / FEW_INPUTS, 1)
         width = settings.width or default_width(obs_size + len(low))
-        self._updates = settings.updates * min(bulk**2.5, 8)
-        self._reward_weight = min(bulk**3, REWARD_WEIGHT)
         self.outputs = Outputs.of(obs_size)
         regressed = self.outputs.end
         self.network = Backbone(n + len(low), width, self.outputs.total, np.random.default_rng(seed))
@@ -77,13 +77,18 @@ class MlpModel:
         self._forms = np.zeros((0, obs_size + 1, obs_size + 1), np.float32)
         self.fits, self.correlation, self._waiting, self._can_end = 0, 0.0, 0, False
         self.ending, self._fence, self._doubt = Ending(), endings.no_fence(obs_size, dtype), DOUBT
+        self.idle, self._proven = np.zeros((2, obs_size), bool)
+        """Observed values that are mere noise, and which the model ignores."""
+        self._own_motion, self._reward_weight = np.zeros((2, obs_size)), 1.0
         self._freeze()
 
     def step(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
         return network.outcomes(states, actions, *self._backbone, self._readout, *self._outcome_terms)
 
     def features(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        return network.features(states, actions, *self._backbone).T
+        features = network.features(states, actions, *self._backbone)
+        features[self._idle_features] = 0
+        return features.T
 
     @property
     def noise_root(self) -> np.ndarray:
@@ -111,9 +116,38 @@ class MlpModel:
     @uninterrupted()
     def fit(self, buffer: Buffer, scarce: bool = False) -> None:
         """Retrain the backbone, then rebuild the posterior from all labels, since the features changed."""
+        rows, self._doubt = buffer.oldest_first()[-relevance.MOST :], DOUBT / len(buffer)
+        obs, actions, after = (buffer[name][rows].astype(float) for name in ("obs", "action", "next_obs"))
+        if len(rows) >= relevance.FEWEST and not self._proven.all():
+            self._proven |= relevance.driven(obs, actions, after)
+            self.idle, self._own_motion = ~self._proven, relevance.own_motion(obs, after)[0]
+        errors = self._retrain(buffer, scarce)
+        while self.idle.any() and (
+            telling := relevance.telling(
+                np.hstack([obs, actions]),
+                np.flatnonzero(self.idle),
+                errors[rows][:, np.append(~self.idle, True)],
+            )
+        ):
+            self._proven[telling], self.idle[telling] = True, False
+            errors = self._retrain(buffer, scarce)
+        errors, before = errors[:, np.flatnonzero(~self.idle)], buffer.previous(np.arange(len(buffer)))
+        now, then = errors[before >= 0], errors[before[before >= 0]]
+        correlation = np.sum(now * then) / (np.sqrt(np.sum(now**2) * np.sum(then**2)) + 1e-12)
+        self.correlation = float(np.clip(correlation - 1 / np.sqrt(len(now) + 1), 0, MOST_CORRELATION))
+        self.fits, self._waiting = self.fits + 1, 0
+
+    def _retrain(self, buffer: Buffer, scarce: bool) -> np.ndarray:
+        """Returns the errors that are left, in the change and the reward."""
         self._rescale(buffer)
-        self._doubt = DOUBT / len(buffer)
-        updates = round(self._updates * min(max(len(buffer) / BATCH, 1) ** 0.5, 4))
+        bulk = max((np.sum(~self.idle) + buffer["action"].shape[1]) / FEW_INPUTS, 1)
+        self._reward_weight = min(bulk**3, REWARD_WEIGHT)
+        updates = math.ceil(
+            self.effort
+            * self.settings.updates
+            * min(bulk**2.5, 8)
+            * min(max(len(buffer) / BATCH, 1) ** 0.5, 4)
+        )
         rng = np.random.default_rng([self._seed, self.fits])
         gradients = self._gradients(buffer, rng, updates, scarce * STRAIGHTNESS / len(buffer))
         try:
@@ -131,11 +165,7 @@ class MlpModel:
         self.head.fit(*self._decorrelated(buffer, rows), robust=self.ending.haven is not None)
         self._fold_head()
         phi, targets = self._regression(buffer, rows)
-        errors, before = (targets - phi @ self.head.mean)[:, self.outputs.change], buffer.previous(rows)
-        now, then = errors[before >= 0], errors[before[before >= 0]]
-        correlation = np.sum(now * then) / (np.sqrt(np.sum(now**2) * np.sum(then**2)) + 1e-12)
-        self.correlation = float(np.clip(correlation - 1 / np.sqrt(len(now) + 1), 0, MOST_CORRELATION))
-        self.fits, self._waiting = self.fits + 1, 0
+        return targets - phi @ self.head.mean
 
     def state_dict(self) -> dict[str, np.ndarray]:
         weights = {f"network.{name}": value.numpy() for name, value in self.network.state_dict().items()}
@@ -146,6 +176,8 @@ class MlpModel:
         found = {
             "forms": self._forms,
             "fence": self._fence,
+            "relevance": np.array([self.idle, self._proven]),
+            "own_motion": self._own_motion,
             "haven": haven,
             "levels": np.array([self.ending.terminal_reward, self._doubt]),
         }
@@ -162,6 +194,8 @@ class MlpModel:
         )
         self._forms = arrays.get("forms", self._forms[:0]).copy()
         self._fence[:] = arrays.get("fence", endings.no_fence(self.obs_size, self.dtype))
+        self.idle, self._proven = arrays.get("relevance", np.zeros((2, self.obs_size), bool)).copy()
+        self._own_motion = arrays.get("own_motion", self._own_motion).copy()
         terminal_reward, self._doubt = arrays.get("levels", np.array([0, DOUBT / 1000])).tolist()
         self.ending = Ending(
             terminal_reward, arrays["haven"].copy() if len(arrays.get("haven", ())) else None
@@ -195,7 +229,7 @@ class MlpModel:
 
     def _scaled(self, observations: np.ndarray) -> np.ndarray:
         centre, scale = self._inputs[:, : self.obs_size]
-        return (observations - centre) / scale
+        return (observations - centre) / scale * ~self.idle
 
     def _gradients(self, buffer: Buffer, rng: np.random.Generator, updates: int, prior: float) -> Gradients:
         inputs, targets = self._tensors(buffer)
@@ -239,6 +273,7 @@ class MlpModel:
         """The scaled observations and actions, and the scaled targets followed by the flag of ending."""
         centre, scale = np.delete(self._inputs, np.arange(self.memory_size) + self.obs_size, axis=1)
         inputs = ((np.hstack([buffer["obs"], buffer["action"]]) - centre) / scale).astype(np.float32)
+        inputs[:, : self.obs_size] *= ~self.idle
         targets = (self._raw_targets(buffer, slice(None)) - self._targets[0]) / self._targets[1]
         targets = np.column_stack([targets, buffer["terminated"]])
         return torch.from_numpy(inputs).to(self._device), torch.from_numpy(targets).to(self._device)
@@ -267,6 +302,8 @@ class MlpModel:
     def _freeze(self) -> None:
         """Copy the torch weights into the layout of the kernel."""
         *layers, self._last_layer = self.network.arrays()
+        self._idle_features = len(layers[0]) + np.flatnonzero(self.idle)
+        layers[0][:, np.flatnonzero(self.idle)] = self._last_layer[self._idle_features] = 0
         self._backbone = np.array([self._inputs[0], 1 / self._inputs[1]]), self._forms, *layers
         columns = self.outputs.observed, self.outputs.reward, self.outputs.end
         self._outcome_terms = self._bounds, self._fence, self.ending.terminal_reward, *columns
@@ -285,13 +322,19 @@ class MlpModel:
         readout, regressed = self._last_layer.copy(), self.outputs.regressed
         readout[:, regressed] = (readout[:, regressed] + self.head.mean) * self._targets[1]
         readout[BIAS, regressed] += self._targets[0]
+        if len(self._idle_features):
+            idle, (slope, offset) = np.flatnonzero(self.idle), self._own_motion[:, self.idle]
+            readout[:, idle] = 0
+            readout[self._idle_features, idle] = slope * self._inputs[1, idle]
+            readout[BIAS, idle] = offset + slope * self._inputs[0, idle]
         if not self._can_end:
             readout[BIAS, self.outputs.end] = NEVER
         self._readout = readout.T.copy()
 
     def _raw_targets(self, buffer: Buffer, rows: np.ndarray | slice) -> np.ndarray:
         reward = buffer["reward"][rows] - np.float32(self.ending.terminal_reward) * buffer["terminated"][rows]
-        return np.column_stack([buffer["next_obs"][rows] - buffer["obs"][rows], reward]).astype(np.float32)
+        changes = (buffer["next_obs"][rows] - buffer["obs"][rows]) * ~self.idle
+        return np.column_stack([changes, reward]).astype(np.float32)
 
 
 def _centre_and_scale(values: np.ndarray) -> np.ndarray:

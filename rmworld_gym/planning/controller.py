@@ -14,7 +14,7 @@ from rmworld_gym.models.noise_model import NoiseModel
 from rmworld_gym.models.protocol import REWARD
 from rmworld_gym.models.residuals import LAGS
 from rmworld_gym.planning import schedule
-from rmworld_gym.planning.course import Situation, resized, stacked, unstacked
+from rmworld_gym.planning.course import Course, Situation, resized, shifted, stacked, unstacked
 from rmworld_gym.planning.deadline import Deadline
 from rmworld_gym.planning.following import Follower
 from rmworld_gym.planning.objective import Objective
@@ -22,9 +22,9 @@ from rmworld_gym.planning.optimiser import TrajectoryOptimiser
 from rmworld_gym.planning.settings import PolicySettings, envs_at_once
 from rmworld_gym.planning.state import ControllerState, Percept
 from rmworld_gym.planning.task import Task
+from rmworld_gym.planning.tube import Tube
 
-COUNTED = ("plans", "infeasible", "early", "cut")
-UNGUARDED = ("nominal", "shooting")
+COUNTED = ("plans", "infeasible", "early", "cut", "yielded")
 
 Lasts = Sequence[ControllerState | None]
 """Each episode's state from the step before, or None at its start."""
@@ -33,25 +33,28 @@ Lasts = Sequence[ControllerState | None]
 class Controller:
     """`task` fixes the model and the limits. That of each call may add a bonus or guidance."""
 
-    def __init__(self, task: Task, noise: NoiseModel, settings: PolicySettings, limit_count: int, seed: int):
+    def __init__(self, task: Task, noise: NoiseModel, settings: PolicySettings, guarded: int, seed: int):
         self._task, self._noise, self._settings, self._seed = task, noise, settings, seed
-        self._guarded = 0 if settings.controller in UNGUARDED else limit_count
+        self._guarded = guarded
         self._together = envs_at_once(
             settings, len(task.model.state_scale), task.planned, task.action_bounds.shape[1]
         )
         self.follower, self._deadline = Follower(task, settings), Deadline(settings.deadline)
         self.counts: Counter[str] = Counter()
-        """How many `plans` were made, how many were `infeasible`, made `early`, or `cut` by the deadline."""
+        """Of `plans`, and of those that were `infeasible`, made `early`, `cut` short, or `yielded`."""
 
     @property
     def radius(self) -> float:
         """The standard deviations that plans keep from each limit, inflation included."""
         if not self._guarded:
             return 0.0
-        risk, noise = self._settings.risk, self._noise
+        risk, noise = self._settings.step_risk, self._noise
         if self._settings.radius == "step":
             return step_radius(risk, self._guarded) * noise.alpha**0.5
-        return ellipsoid_radius(risk, noise.distribution.factor.shape[2]) * noise.alpha**0.5
+        return (
+            ellipsoid_radius(risk, self._settings.horizon * len(noise.distribution.whitener))
+            * noise.alpha**0.5
+        )
 
     def step(self, task: Task, obs: np.ndarray, lasts: Lasts) -> list[ControllerState]:
         """One step of several episodes, a row of `obs` each. Those that need a plan are planned together."""
@@ -81,6 +84,19 @@ class Controller:
         # Another's actions have not learned the limits, so they need the whole horizon.
         task = replace(task, guidance=task.guidance._replace(reliance=0.0))
         return self._plan(task, self._perceive(obs[None], [last]), [last], wanted)[0]
+
+    def allowed(self, task: Task, now: ControllerState, wanted: np.ndarray) -> np.ndarray:
+        """As much of the exploration noise in `wanted` as takes no more risk than `now`'s own action."""
+        if not self._guarded or np.array_equal(wanted, now.action):
+            return wanted
+        course = shifted(stacked([now.course]), np.array([now.age]))
+        course.actions[0, 0] = now.action
+        return self._optimiser(task, now.percept, [now.steps], course.actions.shape[1]).dare(course, wanted)
+
+    def trial(self, task: Task, now: ControllerState) -> Course:
+        """The course that `task` would give at this step, from nothing. No action comes of it."""
+        self._deadline.start()
+        return self._plan(task, now.percept, [None])[0].course
 
     def estimate(self, obs: np.ndarray, lasts: Lasts) -> tuple[np.ndarray, np.ndarray]:
         """The model's states at the rows of `obs`, and its last residuals, newest first."""
@@ -114,47 +130,51 @@ class Controller:
         self.counts.update(dict(zip(COUNTED, arrays["counts"].tolist())))
 
     def _perceive(self, obs: np.ndarray, lasts: Lasts) -> Percept:
-        (states, history), back_offs, noise = self.estimate(obs, lasts), np.zeros(len(obs)), self._noise
-        if noise.adapts and self._guarded:
-            back_offs += noise.back_off(None, False)
-            if known := {row: last for row, last in enumerate(lasts) if last}:
-                before, actions = map(np.array, zip(*((last.state, last.action) for last in known.values())))
-                broken = self._task.broken(before, actions, states[list(known)]).tolist()
-                back_offs[list(known)] = [
-                    noise.back_off(last.back_off, was) for last, was in zip(known.values(), broken)
-                ]
-        return Percept(states, history, back_offs)
+        (states, history), noise = self.estimate(obs, lasts), self._noise
+        levels, k = np.ones((len(obs), noise.size)), noise.size
+        if noise.adapts and (known := {row: last for row, last in enumerate(lasts) if last}):
+            before, actions, earlier, were = map(
+                np.array,
+                zip(*((last.state, last.action, last.history, last.level) for last in known.values())),
+            )
+            innovations = history[list(known), :k] - earlier @ noise.distribution.forecast[0, :k].T
+            levels[list(known)] = noise.levels(were, innovations, noise.place(before, actions))
+        return Percept(states, history, levels)
+
+    def _optimiser(self, task: Task, seen: Percept, steps: list[int], horizon: int) -> TrajectoryOptimiser:
+        settings, forecast, radius = self._settings, self._noise.distribution.forecast, self.radius
+        # Seeded by the situation, so that evaluation draws nothing from training's generator.
+        marks = seen.states.view(np.uint32).sum(axis=1).tolist()
+        seeds = np.array([[self._seed] * len(steps), steps, marks], object).T
+        forecasts = seen.history @ forecast[:horizon].reshape(-1, seen.history.shape[1]).T
+        situation = Situation(seen.states, forecasts.reshape(len(steps), horizon, -1), seen.levels, seeds)
+        deadline = (
+            self._deadline if any(steps) else self._deadline.lifted()
+        )  # a first step has no plan to keep
+        tube = Tube(self._noise, radius) if radius > 0 or (settings.replan_every or 1) > 1 else None
+        return TrajectoryOptimiser(Objective(task, horizon), settings, situation, tube, deadline)
 
     def _plan(
         self, task: Task, seen: Percept, lasts: Lasts, wanted: np.ndarray | None = None
     ) -> list[ControllerState]:
         """New courses for episodes that all have a last state, or all have none."""
-        settings, noise, radius, count = self._settings, self._noise.distribution, self.radius, len(lasts)
+        settings, noise, count = self._settings, self._noise.distribution, len(lasts)
         steps = [last.steps + 1 if last else 0 for last in lasts]
         elapsed = np.array([last.age + 1 if last else 1 for last in lasts])
         waits = np.array([last.shooting_wait if last else 0 for last in lasts]) - elapsed
         horizon = task.guidance.horizon(settings.horizon)
         earlier = stacked([resized(last.course, horizon) for last in lasts if last]) if lasts[0] else None
-        # Seeded by the situation, so that evaluation draws nothing from training's generator.
-        marks = seen.states.view(np.uint32).sum(axis=1).tolist()
-        seeds = np.array([[self._seed] * count, steps, marks], object).T
-        forecasts = seen.history @ noise.forecast[:horizon].reshape(-1, seen.history.shape[1]).T
-        situation = Situation(seen.states, forecasts.reshape(count, horizon, -1), seen.back_offs, seeds)
-        needed = radius > 0 or (settings.replan_every or 1) > 1
-        factor = noise.factor[:horizon, :, : horizon * len(noise.whitener)] if needed else None
-        deadline = self._deadline if earlier else self._deadline.lifted()  # a first step has no plan to keep
-        optimiser = TrajectoryOptimiser(
-            Objective(task, horizon), settings, situation, factor, radius, deadline
-        )
+        optimiser = self._optimiser(task, seen, steps, horizon)
         courses, waits = schedule.plan(optimiser, earlier, elapsed, waits)
         if wanted is not None:
             courses = optimiser.project(courses, wanted)
         self.counts["plans"] += count
         self.counts["infeasible"] += count - int(np.count_nonzero(courses.feasible))
-        self.counts["cut"] += count * deadline.cut
+        self.counts["cut"] += count * optimiser.deadline.cut
+        self.counts["yielded"] += int(np.count_nonzero(courses.yielded))
         return [
-            ControllerState(state, course.actions[0], history, back_off, step, course, noise, wait)
-            for state, history, back_off, step, course, wait in zip(
+            ControllerState(state, course.actions[0], history, level, step, course, noise, wait)
+            for state, history, level, step, course, wait in zip(
                 *seen, steps, unstacked(courses), waits.tolist()
             )
         ]

@@ -18,8 +18,8 @@ class Situation(NamedTuple):
     """(n,)"""
     forecast: np.ndarray
     """(N, planned): the mean of the coming residuals."""
-    back_off: np.ndarray
-    """Room to keep beyond the margins, in each limit's scale."""
+    level: np.ndarray
+    """(k,): the episode's recent variance of innovations, over that expected."""
     seed: np.ndarray
     """Whole numbers that seed the random plans."""
 
@@ -45,6 +45,16 @@ class Course(NamedTuple):
     """How far the optimisation lowered the loss, for each step since the last, in reward scales."""
     ends: np.ndarray
     """Whether the episode ends on the path."""
+    yielded: np.ndarray
+    """Whether it breaks a margin that could be kept, since keeping it would end the episode."""
+    scales: np.ndarray
+    """(N, k): of each step's innovation."""
+    spread: np.ndarray
+    """(N, planned + m): the deviations of the states and actions under the plan's feedback."""
+    exposure: np.ndarray
+    """(N, p, k): the margin that a unit of each innovation calls for where its step ends."""
+    reserve: np.ndarray
+    """(N + 1, p): that part of `margins`, if it depends on the path."""
 
     @property
     def path(self) -> Trajectory:
@@ -87,6 +97,7 @@ def shifted(courses: Course, steps: np.ndarray) -> Course:
         states=courses.states[rows, later],
         actions=courses.actions[acting],
         gains=courses.gains[acting],
+        exposure=courses.exposure[acting],
     )
 
 
@@ -100,4 +111,8 @@ def resized(course: Course, horizon: int) -> Course:
         actions=course.actions[acting],
         gains=course.gains[acting],
         margins=course.margins[np.append(acting, N)],
+        reserve=course.reserve[np.append(acting, N)],
+        scales=course.scales[acting],
+        spread=course.spread[acting],
+        exposure=course.exposure[acting],
     )

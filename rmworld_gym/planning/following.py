@@ -41,16 +41,14 @@ class Follower:
         noise, n, bounds = lasts[0].noise, self._task.planned, self._task.action_bounds
         k = noise.whitener.shape[1]
         expected = np.array([last.history for last in lasts]) @ noise.forecast[0, :k].T
-        innovations = ((seen.history[:, :k] - expected) @ noise.whitener.T).clip(-1e9, 1e9)
+        scales = np.array([last.course.scales[last.age] for last in lasts])
+        innovations = ((seen.history[:, :k] - expected) / scales @ noise.whitener.T).clip(-1e9, 1e9)
         off = seen.states[:, :n] - np.array([last.course.states[last.age + 1, :n] for last in lasts])
         usual = (
             np.square(innovations).sum(axis=1)
-            <= alpha * _radius(self._settings.risk, len(noise.whitener)) ** 2
+            <= alpha * _radius(self._settings.step_risk, len(noise.whitener)) ** 2
         )
         if not self._settings.replan_every:
-            usual &= (
-                seen.back_offs == 0
-            )  # a recent violation shows that the residuals' distribution is too kind
             usual &= off**2 @ self._task.model.state_scale[:n] ** -2.0 < STRAY**2
         actions = np.array([last.course.actions[last.age + 1] for last in lasts])
         surprises = [np.concatenate([last.surprises, new]) for last, new in zip(lasts, innovations)]
@@ -63,14 +61,14 @@ class Follower:
                 state=state,
                 action=action,
                 history=history,
-                back_off=back_off,
+                level=level,
                 steps=last.steps + 1,
                 age=last.age + 1,
                 surprises=since,
             )
             if fine
             else None
-            for state, history, back_off, action, last, since, fine in zip(
+            for state, history, level, action, last, since, fine in zip(
                 *seen, actions, lasts, surprises, usual
             )
         ]

@@ -94,7 +94,29 @@ def linearise_limits(task: Task, paths: Trajectory) -> LinearLimits:
     return LinearLimits(excess[:, :, 0], slopes, units, movable)
 
 
-def _expand(objective: Objective, courses: Course) -> list[Expansion | None]:
+def residual_normals(task: Task, places: np.ndarray) -> np.ndarray:
+    """(2, B, p, planned): the limits' slopes in the residual of a step from each place, then and one later.
+
+    A structured model can come to rest in one step, so there the two are the same.
+    """
+    n, dtype = task.planned, getattr(task.model, "dtype", np.float32)
+    states, actions, spacing = (
+        places[:, :n].astype(dtype),
+        places[:, n:].astype(np.float32),
+        SPACING * _scales(task)[:n],
+    )
+    if not task.structure:
+        states = task.model.step(states, actions)[:, :n]
+    states = (states[:, None] + np.eye(n + 1, n, -1) * spacing).astype(dtype)
+    actions = actions[:, None].repeat(n + 1, axis=1)
+    later = states
+    if not task.structure:
+        later = task.model.step(states.reshape(-1, n), actions.reshape(-1, actions.shape[2]))[:, :n]
+    excess = np.array([task.excess(each.reshape(states.shape), actions) for each in (states, later)])
+    return (excess[:, :, 1:] - excess[:, :, :1]).mT / spacing
+
+
+def expand(objective: Objective, courses: Course) -> list[Expansion | None]:
     task = objective.task
     if structure := task.structure:
         return [
@@ -129,18 +151,22 @@ def _expand(objective: Objective, courses: Course) -> list[Expansion | None]:
 
 
 def linearise(
-    objective: Objective, courses: Course, limits: LinearLimits, factor: np.ndarray | None, radius: float
+    objective: Objective,
+    courses: Course,
+    expansions: list[Expansion | None],
+    limits: LinearLimits,
+    factors: list[np.ndarray] | None,
+    radius: float,
 ) -> list[FeedbackProblem | None]:
     """The convex problem around each course, or None where the model is not finite."""
     task, N, n = objective.task, courses.actions.shape[1], objective.task.planned
     finite = np.isfinite(limits.slopes.sum(axis=(1, 2, 3)) + limits.values.sum(axis=(1, 2)))
     normals, room = limits.slopes / limits.units[:, None, :, None], -limits.values / limits.units[:, None]
     lows, highs = task.action_bounds[:, None, None] - courses.actions
-    covariance = np.zeros((N, n, n)) if factor is None else CausalFactor(factor)
     # Of two choices, only one can help.
     choices = [slice(n + first, n + end) for first, end in pairwise(task.edges.tolist()) if end - first > 2]
     problems: list[FeedbackProblem | None] = [None] * len(finite)
-    for row, expansion in enumerate(_expand(objective, courses)):
+    for row, expansion in enumerate(expansions):
         if expansion is None or not finite[row]:
             continue
         (F, H, g), movable, planes = expansion, limits.movable[row], None
@@ -163,7 +189,7 @@ def linearise(
             S=H[:-1, n:, :n],
             q=q,
             r=g[:, n:],
-            covariance=covariance,
+            covariance=CausalFactor(factors[row]) if factors else np.zeros((N, n, n)),
             action_bounds=(lows[row], highs[row]),
             half_planes=planes,
             radius=radius,

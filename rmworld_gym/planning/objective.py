@@ -13,7 +13,8 @@ from rmworld_gym.planning.landmarks import DISCOUNT
 from rmworld_gym.planning.task import Task
 
 TAIL = 5.0  # the last reward counts for this many steps, in place of what lies past the horizon
-PRICE = 300.0  # of a unit of room at a limit, past which the limit counts as impossible to meet
+PRICE = 300.0  # of a unit of room at a limit, in a first try
+STRICT = 1e4  # times that, for a plan that has not kept its limits
 REFERENCE_SHARE = 0.005  # of that price that a reference action may run up; the rest is kept for disturbances
 PENALTY = 1000.0  # of the squared excess over a margin, for a step
 TERMINAL_COST = 60.0  # of ending in motion, when the plan touches a limit
@@ -40,21 +41,25 @@ def nearness(clearance: np.ndarray) -> np.ndarray:
 
 
 class Objective:
-    def __init__(self, task: Task, horizon: int, reference: ReferenceAction | None = None):
+    def __init__(
+        self, task: Task, horizon: int, reference: ReferenceAction | None = None, strict: bool = False
+    ):
         self.task, self.wanted = task, None if reference is None else reference.action
         scale, (low, high) = task.model.reward_scale, task.action_bounds
         guidance = task.guidance
         discount = DISCOUNT if guidance.landmarks else 1 - guidance.value_share * (1 - guidance.discount)
         self.weights = discount ** np.arange(horizon) / (1 + guidance.insistence / FIRMEST)
         self.weights[-1] *= TAIL
-        self.price, self.penalty = PRICE * scale, PENALTY * scale
+        self.price, self.penalty = PRICE * scale * STRICT**strict, PENALTY * scale * STRICT**strict
         self.max_price = (
             max(1.01 * reference.own_price, REFERENCE_SHARE * self.price) if reference else self.price
         )
         self.insistence = (reference.insistence if reference else 0) * scale * (2 / (high - low)) ** 2
         self._terminal_cost = TERMINAL_COST * scale * (task.structure is None and task.limits is not None)
         self._terminal_cost *= 1 - guidance.reliance
-        self._per_square = task.model.state_scale[: task.obs_size] ** -2.0
+        self._per_square = task.model.state_scale[: task.obs_size] ** -2.0 * ~getattr(
+            task.model, "idle", np.False_
+        )
 
     def tracking(self, reference: ReferenceAction) -> "Objective":
         return Objective(self.task, len(self.weights), reference)

@@ -38,6 +38,7 @@ def plan(
         if task.ending.haven is not None and (falling := courses.ends | (last is None)).any():
             courses, replaced = _retreat(optimiser, courses, falling, passes)
             waits = waits * ~replaced
+        courses = _among(solved & ~courses.feasible, optimiser, courses, _insist)
 
     # Only steady searching finds the broad, low hills of a bonus or of landmarks, or a structure's proposals.
     searching = task.bonus or task.guidance.landmarks or task.structure
@@ -75,6 +76,21 @@ def _retreat(
     better, replaced = tried.loss < courses.loss[falling], falling.copy()
     replaced[falling] = better
     return merged(courses, replaced, taken(tried, better)), replaced
+
+
+def _insist(optimiser: TrajectoryOptimiser, courses: Course) -> Course:
+    """Plans that break a margin are tried again with the limits ahead of any reward.
+
+    A fall can be sealed before any plan shows it, so that is not risked merely for a smaller breach.
+    """
+    task, strict = optimiser.objective.task, optimiser.strict()
+    tried, _ = _refine(strict, courses, 1)
+    nearly = ~tried.feasible & np.array([bool(plan and plan.feasible) for plan in tried.plan])
+    tried = _among(nearly, strict, tried, lambda some, part: _refine(some, part, 1)[0])
+    fatal, falls = tried.ends & ~courses.ends, task.ending.haven is not None or task.terminated is not None
+    better = ~fatal & (tried.feasible | ((tried.clearance > courses.clearance) & (not falls)))
+    courses = courses._replace(yielded=fatal & tried.feasible)
+    return merged(courses, better, taken(tried, better))
 
 
 def _among(

@@ -15,7 +15,11 @@ class PolicySettings:
     controller: Controller = "feedback"
     """Optimised feedback; or, as baselines, no allowance for noise, sampling alone, or a fixed tube."""
     risk: float = within(0.01, 0, 0.5, open_low=True)
-    """Allowed chance, per step, of breaking any limit."""
+    """Allowed chance of breaking any limit."""
+    risk_per: Literal["step", "episode"] = "step"
+    """Whether that is in each step, or in a whole episode, as for collisions."""
+    episode_steps: int | None = within(None, 1, 10**7)
+    """The steps that share an episode's risk; by default the env's time limit."""
     radius: Literal["step", "ellipsoid"] = "step"
     """Whether the risk is spent on each step, or once on the whole horizon (far more cautious)."""
     alpha: float | None = within(None, 0, 1_000_000)
@@ -39,6 +43,14 @@ class PolicySettings:
             raise ValueError(f"replan_every ({self.replan_every}) must be less than horizon ({self.horizon})")
         if self.solver == "cvxpy" and self.controller.endswith("tube"):
             raise ValueError(f"controller {self.controller!r} needs solver 'riccati'")
+
+    @property
+    def step_risk(self) -> float:
+        if self.risk_per == "step":
+            return self.risk
+        if self.episode_steps is None:
+            raise ValueError("risk_per='episode' needs an env with a time limit, or episode_steps=")
+        return self.risk / self.episode_steps
 
 
 def envs_at_once(settings: PolicySettings, size: int, planned: int, actions: int) -> int:

@@ -13,7 +13,7 @@ class Percept(NamedTuple):
 
     states: np.ndarray
     history: np.ndarray
-    back_offs: np.ndarray
+    levels: np.ndarray
 
     def only(self, rows: list[int]) -> "Percept":
         return self if len(rows) == len(self.states) else Percept._make(field[rows] for field in self)
@@ -28,8 +28,8 @@ class ControllerState(NamedTuple):
     """The action advised, or the one taken instead."""
     history: np.ndarray
     """The model's last residuals, newest first."""
-    back_off: float
-    """The room kept beyond the margins, which violations raise."""
+    level: np.ndarray
+    """The episode's recent variance of each innovation, over that expected. Past 1 it widens the margins."""
     steps: int
     """Since the episode began."""
     course: Course
@@ -41,3 +41,7 @@ class ControllerState(NamedTuple):
     """Steps since then."""
     surprises: np.ndarray = np.empty(0)
     """The whitened innovations of those steps."""
+
+    @property
+    def percept(self) -> Percept:
+        return Percept(self.state[None], self.history[None], self.level[None])

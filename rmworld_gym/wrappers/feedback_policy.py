@@ -1,6 +1,7 @@
 """Disturbance-feedback MPC as a policy, around any model."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -8,16 +9,18 @@ import numpy as np
 
 from rmworld_gym.adapters.limit_function import LimitsLike, checked_limits, limit_function
 from rmworld_gym.adapters.spaces import Actions, Observations, as_batch, finite_vector
-from rmworld_gym.models.noise_model import NoiseModel
+from rmworld_gym.models.noise_model import Guarded, NoiseModel
 from rmworld_gym.models.protocol import REWARD, Dynamics, structure_of
 from rmworld_gym.models.torch_model import OnArrays, TorchFunction
 from rmworld_gym.planning.controller import Controller
+from rmworld_gym.planning.linearise import residual_normals
 from rmworld_gym.planning.settings import PolicySettings, envs_at_once
 from rmworld_gym.planning.state import ControllerState
 from rmworld_gym.planning.task import ArrayFunction, Guidance, Task
 from rmworld_gym.threads import one_thread
 
 States = tuple[ControllerState | None, ...]
+UNGUARDED = ("nominal", "shooting")
 
 
 class DisturbanceFeedbackPolicy:
@@ -75,10 +78,11 @@ class DisturbanceFeedbackPolicy:
         self.task.outcomes(*trial)
         self.limit_count, planned = self.task.excess(*trial).shape[1], self.task.planned
         envs_at_once(chosen, len(model.state_scale), planned, bounds.shape[1])  # refuses an absurd size
-        self.noise = NoiseModel(
-            model, min(size, planned), planned, chosen.horizon, chosen.risk, chosen.anticipate, chosen.alpha
-        )
-        self.controller = Controller(self.task, self.noise, chosen, self.limit_count, seed)
+        count = 0 if chosen.controller in UNGUARDED else self.limit_count
+        guarded = Guarded(count, partial(residual_normals, self.task))
+        asked = chosen.horizon, chosen.step_risk, chosen.anticipate, chosen.alpha
+        self.noise = NoiseModel(model, min(size, planned), planned, bounds, guarded, *asked)
+        self.controller = Controller(self.task, self.noise, chosen, count, seed)
         self.counts = self.controller.counts
 
     @property
@@ -135,9 +139,10 @@ class DisturbanceFeedbackPolicy:
             state *= follows
             state[:size], after = now, flat(next_obs[row], f"next_obs[{row}]")
             action = self.actions.flat(actions[row], f"actions[{row}]")
+            place = self.noise.place(state, action)
             state = model.step(state[None], action[None])[0, :REWARD]
             residual = finite_vector(after - state[:size], size, f"residual {row}")
-            self.noise.residuals.add(residual[: self.noise.size], follows)
+            self.noise.residuals.add(residual[: self.noise.size], place, 1.0, follows)
         self.noise.refresh()
 
     def _require_own(self, state: Any, count: int) -> None:
@@ -148,7 +153,7 @@ class DisturbanceFeedbackPolicy:
             each is None
             or (
                 isinstance(each, ControllerState)
-                and (len(each.noise.factor), len(each.state), *each.course.gains.shape[1:]) == shapes
+                and (len(each.noise.forecast), len(each.state), *each.course.gains.shape[1:]) == shapes
                 and each.course.units.shape == (self.limit_count,)
             )
             for each in state

@@ -100,6 +100,7 @@ class Run:
     version: str = "0.1.0"
     libraries: dict[str, str] = field(default_factory=dict)
     provenance: str = ""
+    risk_per: str = "step"
     """Where a baseline's settings come from."""
 
 
@@ -209,6 +210,7 @@ def _train(job: Job, policy: Any, meter: Meter) -> Run:
         fingerprint.of_library("rmworld_gym").version,
         {name: fingerprint.of_library(name).version for name in fingerprint.LIBRARIES},
         job.agent_spec.provenance,
+        guard.settings.risk_per if guard else "step",
     )
 
 

@@ -66,11 +66,11 @@ def _violations(results: Results) -> TextTable:
             results.violations(name),
             [run for (whose, _), run in results.runs.items() if whose == name],
         )
-        risks = {run.risk for run in runs}
-        risk = risks.pop() if len(risks) == 1 else None
+        risks = {(run.risk, run.risk_per) for run in runs}
+        risk, unit = risks.pop() if len(risks) == 1 else (None, "step")
         bounds, verdict = (
             f"{found.lower:.2%} to {found.upper:.2%}",
-            f"{risk:.2%}: {found.judged(risk)}" if risk else "",
+            found.stated(risk, unit) if risk else "",
         )
         rows.append((name, f"{found.rate:.2%}", bounds, f"{found.episode_share:.0%}", verdict))
     cells = pd.DataFrame(rows, columns=["contestant", "steps", "bounds", "episodes", "risk asked"])

@@ -8,9 +8,10 @@ import gymnasium as gym
 import numpy as np
 from matplotlib.figure import Figure
 
+from rmworld_gym.adapters.declared import time_limit
 from rmworld_gym.agents.world_model import WorldModelAgent
 from rmworld_gym.envs.canvas import BODY, INK
-from rmworld_gym.experiments.episodes import STEP_CAP, episode_seed, play, time_limit
+from rmworld_gym.experiments.episodes import STEP_CAP, episode_seed, play
 from rmworld_gym.experiments.pictures import PathLike, save_figure
 from rmworld_gym.experiments.violations import ViolationRate, violation_rate
 from rmworld_gym.models.protocol import REWARD
@@ -49,6 +50,7 @@ class Diagnosis:
     """The risk asked, if the agent has limits."""
     terminated: np.ndarray
     """Whether the env ended each episode."""
+    risk_per: str = "step"
 
     def findings(self) -> list[str]:
         found, worst = [], int(self.unexplained.argmax())
@@ -72,7 +74,7 @@ class Diagnosis:
             )
         if len(self.leverages) and np.mean(self.leverages > UNSEEN) > 0.05:
             found.append("The policy often goes where it has no labels: train for longer, or admit more.")
-        if self.risk and self.violations.verdict(self.risk) == "broken":
+        if self.risk and self.violations.per(self.risk_per).verdict(self.risk) == "broken":
             found.append("Limits are broken more often than the risk allows: check that they can be kept.")
         if self.covered < 0.85:
             found.append(
@@ -99,7 +101,7 @@ class Diagnosis:
         if self.risk or self.violations.rate:
             lines.append(f"violations {self.violations}")
         if self.risk:
-            lines.append(f"risk asked {self.risk:.2%}: {self.violations.judged(self.risk)}")
+            lines.append(f"risk asked {self.violations.stated(self.risk, self.risk_per)}")
         return "\n".join([*lines, *(f"- {finding}" for finding in self.findings())])
 
     def plot(self, path: PathLike) -> None:
@@ -140,7 +142,7 @@ def diagnose(
     with closing(Refereed(make_env(), policy.limits)) as env:
         longest = min(time_limit(env) or STEP_CAP, STEP_CAP)
         runs = [_episode(agent, env, episode_seed(seed, number)) for number in range(episodes)]
-    size, k = policy.task.obs_size, policy.noise.size
+    size = policy.task.obs_size
     pairs = [_ahead(agent, states, actions) for states, actions, *_ in runs]
     misses = np.vstack([predicted - true for predicted, true in pairs])
     reached = np.isfinite(misses).any(axis=(0, 2))
@@ -150,7 +152,9 @@ def diagnose(
     actions, rewards, innovations = (np.concatenate([run[i] for run in runs]) for i in (1, 2, 3))
     fitted = (policy.task.outcomes if policy.task.reward else model.step)(states, actions)[:, REWARD]
     leverages = agent.selector.leverages(states, actions)
-    band = NOMINAL * policy.alpha**0.5 * np.linalg.norm(policy.noise.distribution.factor[0, :k], axis=1)
+    noise, places = policy.noise, policy.noise.place(states, actions)
+    deviations = noise.distribution.deviations * noise.local_scales(places) * noise.doubt(places)
+    band = np.where(noise.distribution.whitener.any(axis=0), NOMINAL * policy.alpha**0.5 * deviations, np.inf)
     moved = np.maximum(np.sqrt(np.mean(changes[:, :size] ** 2, axis=0)), 0.02 * model.state_scale[:size])
     return Diagnosis(
         runs[0][0][:, :size],
@@ -165,6 +169,7 @@ def diagnose(
         violation_rate([run[4].sum() for run in runs], [len(run[4]) for run in runs], longest),
         policy.settings.risk if policy.limit_count else None,
         np.array([run[5][-1] for run in runs]),
+        policy.settings.risk_per,
     )
 
 

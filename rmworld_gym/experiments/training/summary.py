@@ -38,16 +38,19 @@ class Summary:
     """Those of training whose end was recorded."""
     provenance: str
     """Where a baseline's settings come from."""
+    risk_per: str = "step"
+    yielded_share: float = 0.0
+    """The share of plans that gave a limit up, since keeping it would have ended the episode."""
 
     @property
     def episodes_needed(self) -> int | None:
         """For a verdict on the risk, if there is none yet."""
-        if self.risk is None or self.violations.verdict(self.risk) != "not shown":
+        if self.risk is None or self.violations.per(self.risk_per).verdict(self.risk) != "not shown":
             return None
-        return self.violations.episodes_needed(self.risk)
+        return self.violations.per(self.risk_per).episodes_needed(self.risk)
 
     def plain(self) -> dict[str, Any]:
-        verdict = self.risk and self.violations.verdict(self.risk)
+        verdict = self.risk and self.violations.per(self.risk_per).verdict(self.risk)
         return asdict(self) | {"verdict": verdict, "episodes_needed": self.episodes_needed}
 
     def __str__(self) -> str:
@@ -55,6 +58,7 @@ class Summary:
         probes = f", with queries that cost {self.query_cost:.0f}" * bool(self.query_cost)
         training = f", and {self.train_terminations:,} of {self.train_episodes:,} in training"
         training *= bool(self.train_episodes)
+        yielded = f", {self.yielded_share:.2%} gave a limit up to avoid an ending" * bool(self.yielded_share)
         over = f"over {self.episodes} episodes{cap}"
         lines = {
             "settings": self.provenance,
@@ -62,8 +66,8 @@ class Summary:
             "labels": f"{self.labels:,} from {self.steps:,} steps{probes}",
             "terminated": f"{self.terminations:,} of {self.episodes:,} episodes in evaluation{training}",
             "violations": self.limited and str(self.violations),
-            "risk asked": self.risk and f"{self.risk:.2%}: {self.violations.judged(self.risk)}",
-            "plans": self.risk and f"{self.infeasible_share:.1%} infeasible",
+            "risk asked": self.risk and self.violations.stated(self.risk, self.risk_per),
+            "plans": self.risk and f"{self.infeasible_share:.1%} infeasible{yielded}",
         }
         return "\n".join(f"{name:<12}{text}" for name, text in lines.items() if text)
 
@@ -91,4 +95,6 @@ def summarise(policy: Any, settings: RunSettings, steps: int, folder: Path) -> S
         int(endings.sum()),
         len(endings),
         provenance(settings.agent_args) if "zoo" in settings.agent_args else "",
+        guard.settings.risk_per if guard else "step",
+        guard.counts["yielded"] / guard.counts["plans"] if guard else 0.0,
     )
