@@ -14,22 +14,12 @@ REMEMBERED = 4000  # the newest labels that are used with such a model
 
 
 class Imagination:
-    """As a `Dynamics`, each member of the ensemble steps its part of a batch, without noise."""
-
     def __init__(self, task: Task, seed: int):
         rng, (low, high) = np.random.default_rng([seed, 4]), task.action_bounds
-        self._task, self._middle, self._half = task, (high + low) / 2, (high - low) / 2
+        self._middle, self._half = (high + low) / 2, (high - low) / 2
         n, m = len(task.model.state_scale), len(low)
         self.ensemble = Ensemble(n, m, default_width(n + m), rng)
         self.learner = ActorCritic(self.ensemble, task.edges, m, rng)
-
-    @property
-    def state_scale(self) -> np.ndarray:
-        return self._task.model.state_scale
-
-    @property
-    def reward_scale(self) -> float:
-        return self._task.model.reward_scale
 
     def policy(self, states: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
         return self._middle + self._half * self.learner.act(self.ensemble.scaled(states), rng)
@@ -41,20 +31,13 @@ class Imagination:
         """As `value`, but by rolling the policy out first."""
         return self.learner.returns(self.ensemble.scaled(states))
 
-    def step(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        z, (centre, scale) = self.ensemble.scaled(states), self.ensemble.units
-        after, outcomes, *_ = self.ensemble.step(None, z, self.scaled(actions), np.zeros_like(z))
-        return np.column_stack([centre + scale * after, outcomes[REWARD], 1 - outcomes[GOING_ON]]).astype(
-            states.dtype
-        )
-
     def scaled(self, actions: np.ndarray) -> np.ndarray:
         return (actions - self._middle) / self._half
 
     def labels(self, task: Task, buffer: Buffer, margins: np.ndarray) -> Labels:
         """The stored steps as `task` sees them. `margins` (2, p) are the plans', and their units."""
         rows = buffer.oldest_first()
-        if task.obs_size < len(self.state_scale):
+        if task.obs_size < len(task.model.state_scale):
             rows = rows[-REMEMBERED:]
             states, after = _remembered(task.model, buffer, rows)
         else:
@@ -68,6 +51,22 @@ class Imagination:
         excess = (task.excess(states if task.limits_see_action else after, actions) + margins[0]) / margins[1]
         excess = np.nan_to_num(excess.max(axis=1, initial=-1), nan=1, posinf=1)
         return Labels(states, self.scaled(actions), after, rewards, excess, ended)
+
+
+class PairedSteps:
+    """The ensemble as a `Dynamics`. Each member steps its part of a batch, and pairs of rows share noise."""
+
+    def __init__(self, imagination: Imagination, model: Dynamics, rng: np.random.Generator):
+        self._imagination, self._rng = imagination, rng
+        self.state_scale, self.reward_scale = model.state_scale, model.reward_scale
+
+    def step(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        ensemble = self._imagination.ensemble
+        z, (centre, scale) = ensemble.scaled(states), ensemble.units
+        noise = self._rng.standard_normal(z[::2].shape, np.float32).repeat(2, axis=0)
+        after, outcomes, *_ = ensemble.step(None, z, self._imagination.scaled(actions), noise)
+        found = np.column_stack([centre + scale * after, outcomes[REWARD], 1 - outcomes[GOING_ON]])
+        return found.astype(states.dtype)
 
 
 def _remembered(model: Dynamics, buffer: Buffer, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

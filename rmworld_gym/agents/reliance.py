@@ -6,15 +6,15 @@ which had no part in making them, and the policy carries on from where each ends
 """
 
 from dataclasses import replace
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
 from rmworld_gym.agents.actor_critic import PRICE
-from rmworld_gym.agents.imagination import Imagination
+from rmworld_gym.agents.imagination import Imagination, PairedSteps
 from rmworld_gym.models.buffer import Buffer
 from rmworld_gym.models.ensemble import MEMBERS
-from rmworld_gym.models.protocol import END, REWARD, Dynamics
+from rmworld_gym.models.protocol import END, REWARD
 from rmworld_gym.planning.course import Course
 from rmworld_gym.planning.objective import Objective
 from rmworld_gym.planning.task import Task, Trajectory
@@ -32,12 +32,14 @@ class Audit(NamedTuple):
     """The reward that the policy would earn meanwhile, less the price of any margins that it breaks."""
 
 
-def audit(task: Task, imagination: Imagination, course: Course, accuracy: float) -> Audit:
+def audit(
+    task: Task, imagination: Imagination, course: Course, accuracy: float, rng: np.random.Generator
+) -> Audit:
     N, share = len(course.actions), max(accuracy, task.guidance.value_share)
     unit = task.model.reward_scale * N
     task = replace(
         task,
-        model=cast(Dynamics, imagination),
+        model=PairedSteps(imagination, task.model, rng),
         guidance=task.guidance._replace(reliance=0.0, value=imagination.returns, value_share=share),
     )
     plans = np.tile(np.stack([course.actions, 0 * course.actions], axis=1), (1, MEMBERS, 1))

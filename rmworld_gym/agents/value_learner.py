@@ -79,7 +79,7 @@ class ValueLearner:
                 return
             task = replace(task, guidance=task.guidance._replace(reliance=0.5))
             course = controller.trial(task, state)
-        found = reliance.audit(task, self._imagination, course, progress.accuracy)
+        found = reliance.audit(task, self._imagination, course, progress.accuracy, self._selector.rng(6))
         self._audits = np.vstack([self._audits, found])
         if len(self._audits) == AUDITS:
             evidence = self._audits, self._selector.buffer, AUDITS * AUDIT_EVERY, task.model.reward_scale
