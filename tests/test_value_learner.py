@@ -130,7 +130,8 @@ def test_reliance_follows_the_audits_unless_real_steps_earn_what_the_policy_prom
     before, loss, earned, fell, after
 ):
     buffer = Buffer(1, 1)
-    buffer.add(Transition(np.zeros(1), np.zeros(1), earned, np.zeros(1), fell, 0))
+    for step in (0, 2):
+        buffer.add(Transition(np.zeros(1), np.zeros(1), earned, np.zeros(1), fell, step))
     assert reliance.adapted(before, np.array([[loss, 1.0]] * 4), buffer, 8, 1.0) == after
 
 

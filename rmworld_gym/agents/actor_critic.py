@@ -72,13 +72,11 @@ class ActorCritic:
         return self._critic.settled(z) * float(self._rewards[1])
 
     def rescale(self, rewards: Array, ended: Array) -> None:
-        """Steady pay makes it matter to last, so the value looks far. Otherwise a long view invites delay.
-
-        It starts short in any case, or a body would learn to stand before it had learned to move.
-        """
+        """The value looks far, unless episodes can end. Then a long view invites a lander to hover, and a
+        body to stand before it has learned to move. So it grows with training, as far as lasting pays."""
         scale = float(rewards[~ended].std() if not ended.all() else 0) or float(np.abs(rewards).mean()) or 1.0
         grown = np.clip(rewards.mean() / scale, 0, 1) * min(self._optimiser.steps / (3 * SETTLING), 1)
-        view = NEAREST + (FARTHEST - NEAREST) * grown
+        view = NEAREST + (FARTHEST - NEAREST) * (grown if ended.any() else 1)
         unit = (np.abs(rewards).mean() + rewards.std() or 1.0) * view / 4
         bounds = np.array([min(rewards.min(), 0), max(rewards.max(), 0)]) * view / unit
         self._rewards[:] = scale, unit, *bounds, 1 - 1 / view

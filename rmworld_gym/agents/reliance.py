@@ -64,12 +64,12 @@ def adapted(reliance: float, audits: np.ndarray, buffer: Buffer, steps: int, rew
 
     Real steps have the last word: while they earn what the policy only promises, it gains no weight.
     """
-    (losses, promises), rows = audits.T, buffer.oldest_first()[-steps:]
+    (losses, promises), rows = audits.T, buffer.oldest_first()[-4 * steps :]
     bar, error = HARMLESS * (1 - 2 * reliance), losses.std() / np.sqrt(len(losses))
     if losses.mean() + error < bar:
         return max(reliance - NOTCH, 0.0)
-    earned = buffer["reward"][rows].mean() / reward_scale
-    sound = earned + bar >= promises.mean() and not buffer["terminated"][rows].any()
+    earned = buffer["reward"][rows[-steps:]].mean() / reward_scale
+    sound = earned + bar >= promises.mean() and buffer["terminated"][rows].sum() < 2  # one fall is chance
     return (
         min(reliance + NOTCH, 1.0) if losses.mean() - error * (not reliance) > bar and not sound else reliance
     )

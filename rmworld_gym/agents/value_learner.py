@@ -58,7 +58,7 @@ class ValueLearner:
         steps = max(self._selector.seen, self._selector.labels)
         actions = self._task.action_bounds.shape[1]  # the more there are, the less a planner finds by itself
         probing = FIRST_EFFORT * max(actions / 2, 1) / (1 + steps / PROBING)
-        effort = min(max(self._reliance, probing), 1)
+        effort = min(max(self._reliance, probing, self._falling), 1)
         earned = (steps - self._progress.practised) * effort
         if earned >= SPELL and len(self._selector.buffer) > 1 and self._wanted:
             self._practise(steps, int(min(earned, LONGEST)))
@@ -132,6 +132,16 @@ class ValueLearner:
         unexplained = np.var(returns - learner.value(starts)) / (returns.var() + 1e-30)
         self._progress.practised, self._progress.accuracy = steps, float(np.clip(1 - unexplained, 0, 1))
         self._publish()
+
+    @property
+    def _falling(self) -> bool:
+        """Whether episodes still end in a loss, though the planner has had time to learn."""
+        buffer = self._selector.buffer
+        return (
+            self._imagination is not None
+            and self._task.ending.haven is not None
+            and bool(buffer["terminated"][-2 * SPELL :].any())
+        )
 
     @property
     def _wanted(self) -> bool:
