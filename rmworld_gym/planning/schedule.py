@@ -38,8 +38,7 @@ def plan(
         if task.ending.haven is not None and (falling := courses.ends | (last is None)).any():
             courses, replaced = _retreat(optimiser, courses, falling, passes)
             waits = waits * ~replaced
-        given_up = np.array([bool(plan and not plan.feasible) for plan in courses.plan])
-        courses = _among(given_up & ~courses.feasible, optimiser, courses, _insist)
+        courses = _among(solved & ~courses.feasible, optimiser, courses, _insist)
 
     # Only steady searching finds the broad, low hills of a bonus or of landmarks, or a structure's proposals.
     searching = task.bonus or task.guidance.landmarks or task.structure
@@ -80,7 +79,7 @@ def _retreat(
 
 
 def _insist(optimiser: TrajectoryOptimiser, courses: Course) -> Course:
-    """Plans that gave a margin up are tried again with the limits ahead of any reward.
+    """Plans that break a margin are tried again with the limits ahead of any reward.
 
     A fall can be sealed before any plan shows it, so that is not risked merely for a smaller breach.
     """
