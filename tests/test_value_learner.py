@@ -124,6 +124,7 @@ def test_plans_that_hold_stay_free_and_the_learner_rests():
         (1, -1, 0, False, 0.75),
         (0.75, 0, 0, False, 1),
         (0.25, 0, 0, False, 0),
+        (0, 2, 1, False, 0.75),
     ],
 )
 def test_reliance_follows_the_audits_unless_real_steps_earn_what_the_policy_promises(

@@ -20,6 +20,7 @@ from rmworld_gym.planning.objective import Objective
 from rmworld_gym.planning.task import Task, Trajectory
 
 HARMLESS = 0.05  # a loss for each step, in reward scales
+DECISIVE = 1.0  # and one too large for the ensemble to have invented, unless by inventing falls
 NOTCH = 0.25  # by which the reliance moves
 
 
@@ -62,14 +63,17 @@ def audit(
 def adapted(reliance: float, audits: np.ndarray, buffer: Buffer, steps: int, reward_scale: float) -> float:
     """After `audits`, one a row, that were spread over the last `steps`. A tie favours who leads.
 
-    Real steps have the last word: while they earn what the policy only promises, it gains no weight.
+    While real steps earn what the policy only promises, it gains no weight. They cannot show what lies past
+    the horizon, so a decisive loss overrules them.
     """
     (losses, promises), rows = audits.T, buffer.oldest_first()[-4 * steps :]
     bar, error = HARMLESS * (1 - 2 * reliance), losses.std() / np.sqrt(len(losses))
-    if losses.mean() + error < bar:
-        return max(reliance - NOTCH, 0.0)
+    if losses.mean() - error > DECISIVE and not buffer["terminated"].any():
+        return min(reliance + 3 * NOTCH, 1.0)
     earned = buffer["reward"][rows[-steps:]].mean() / reward_scale
     sound = earned + bar >= promises.mean() and buffer["terminated"][rows].sum() < 2  # one fall is chance
+    if losses.mean() + error < bar:
+        return max(reliance - NOTCH, 0.0)
     return (
         min(reliance + NOTCH, 1.0) if losses.mean() - error * (not reliance) > bar and not sound else reliance
     )

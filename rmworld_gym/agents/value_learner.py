@@ -56,7 +56,8 @@ class ValueLearner:
         if self._search.revalue():
             self._publish()
         steps = max(self._selector.seen, self._selector.labels)
-        actions = self._task.action_bounds.shape[1]  # the more there are, the less a planner finds by itself
+        # The more actions there are, the less a planner finds by itself. A choice is one action.
+        actions = len(self._task.edges) - 1 or self._task.action_bounds.shape[1]
         probing = FIRST_EFFORT * max(actions / 2, 1) / (1 + steps / PROBING)
         effort = min(max(self._reliance, probing, self._falling), 1)
         earned = (steps - self._progress.practised) * effort

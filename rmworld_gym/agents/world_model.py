@@ -141,7 +141,8 @@ class WorldModelAgent(Sb3Model):
     def _improve(self) -> None:
         self.policy.follow(guidance := self.value_learner.improve())
         if hasattr(self.model, "effort"):
-            self.model.effort = 1 if self.policy.limit_count else 1 - SPARED * guidance.reliance
+            needed = self.policy.limit_count or self.policy.task.planned > self.policy.task.obs_size
+            self.model.effort = 1 if needed else 1 - SPARED * guidance.reliance
 
     def _act(self, episodes: dict[int, Episode]) -> dict[int, Any]:
         """Each env's action: the planned one, with the exploration noise that the limits allow."""
