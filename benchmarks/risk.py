@@ -46,7 +46,7 @@ def main(
         for seed, knowing in [(seed, False) for seed in range(agents)] + [(0, True)] * bool(
             CASES[case].truth
         ):
-            if not (rows[KEY] == (key := (case, risk, seed, knowing))).all(axis=1).any():
+            if not (rows[KEY] == (key := [case, risk, seed, knowing])).all(axis=1).any():
                 with one_thread():
                     found = measured(case, risk, seed, steps // 3 if knowing else steps, knowing)
                 pd.concat([rows, pd.DataFrame([dict(zip(KEY, key)) | found])]).to_csv(
