@@ -95,12 +95,6 @@ class Task:
             return np.zeros((*states.shape[:-1], 0), np.float32)
         return self.limits(_rows(states)[:, : self.obs_size], _rows(actions)).reshape(*states.shape[:-1], -1)
 
-    def broken(self, states: np.ndarray, actions: np.ndarray, next_states: np.ndarray) -> np.ndarray:
-        """Whether each step, one a row, broke a limit."""
-        if self.limits_see_action:
-            return broken_by(self.excess, states, actions, next_states, self.action_bounds)
-        return self.excess(next_states, actions).max(axis=1, initial=0) > 0
-
     def roll_out(
         self,
         start: np.ndarray,
